@@ -1,0 +1,3 @@
+from torchkiln.cli.main import main
+
+main()

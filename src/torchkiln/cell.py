@@ -1,0 +1,41 @@
+"""A cell: one combination of everything that decides what a binary runs on."""
+
+from dataclasses import dataclass
+
+from torchkiln import rules
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Versions are text: `gcc` is a major version, `cuda` is None without CUDA, a GPU is like "7.0"."""
+
+    arch: str
+    cpu: str
+    glibc: str
+    gcc: str
+    cuda: str | None
+    gpu_archs: tuple[str, ...]
+    python: str
+    torch: str
+
+    @property
+    def id(self) -> str:
+        return "-".join([self.arch, *self.toolchain_tags, f"torch{self.torch}"])
+
+    @property
+    def toolchain_tags(self) -> list[str]:
+        gpus = "_".join(gpu.replace(".", "") for gpu in self.gpu_archs)
+        device = [f"cuda{self.cuda}", f"sm{gpus}"] if self.cuda else ["cpu"]
+        return [self.cpu, f"glibc{self.glibc}", f"gcc{self.gcc}", *device, f"py{self.python}"]
+
+    @property
+    def metapackage(self) -> str:
+        return f"torchkiln-{self.id}"
+
+    @property
+    def target(self) -> rules.Arch:
+        return rules.ARCHES[self.arch]
+
+    @property
+    def cpu_level(self) -> rules.Cpu:
+        return self.target.cpus[self.cpu]

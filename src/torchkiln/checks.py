@@ -1,0 +1,20 @@
+"""The outcome of one audit or smoke check."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """`detail` holds the figures of a pass, the cause of a failure or the reason for a skip."""
+
+    name: str
+    status: Status
+    detail: str
+
+
+def failures(checks: Iterable[Check]) -> list[Check]:
+    return [check for check in checks if check.status == "failed"]

@@ -1,0 +1,1 @@
+"""Everything that uses the network: mirrors, indexes, solving and downloads."""

@@ -1,0 +1,1 @@
+"""Turns a request into a cell and the steps that fill it. Compiles nothing."""

@@ -1,0 +1,114 @@
+"""The one gateway for subprocesses: a chosen environment, a streamed log, and no child left behind."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from torchkiln.errors import CommandError
+
+Command = Sequence[str | Path]
+
+# The shell and its utilities are all that a child takes from the system.
+SYSTEM_PATH = "/usr/bin:/bin"
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ERROR = re.compile(
+    r"\berror(?: #?[\w-]+)?\s*:|\bfatal\s+:|undefined reference|cannot find -l|CMake Error"
+    r"|\b\w+(?:Error|Exception): |command not found|No space left on device|Killed signal"
+)
+
+
+def base_environment(*path: Path) -> dict[str, str]:
+    """An environment that inherits nothing which could steer a build, with `path` searched first."""
+    kept = {name: os.environ[name] for name in ("HOME", "TMPDIR", "USER") if name in os.environ}
+    return {**kept, "LC_ALL": "C.UTF-8", "PATH": os.pathsep.join([*map(str, path), SYSTEM_PATH])}
+
+
+def capture(command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
+    """The standard output of a short command."""
+    with _child(command, env, cwd, stderr=subprocess.PIPE) as child:
+        output, errors = child.communicate()
+    if child.returncode:
+        raise CommandError(f"{_title(command)} exited with status {child.returncode}: {errors.strip()}")
+    return output
+
+
+def run(
+    command: Command,
+    log: Path,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> None:
+    """Run a command, appending its output to `log`. A failure is raised with the first real error."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    first_error: str | None = None
+    tail: deque[str] = deque(maxlen=8)
+    with log.open("a", encoding="utf-8", buffering=1) as sink:
+        sink.write(f"$ {shlex.join(map(str, command))}\n")
+        with _child(command, env, cwd, stderr=subprocess.STDOUT) as child:
+            for raw in child.stdout or ():
+                line = _COLOUR.sub("", raw).rstrip()
+                sink.write(line + "\n")
+                tail.append(line)
+                if first_error is None and _ERROR.search(line):
+                    first_error = line
+                if on_line:
+                    on_line(line)
+            child.wait()
+    if child.returncode:
+        shown = first_error or "\n  ".join(line[:300] for line in tail)
+        raise CommandError(f"{_title(command)} exited with status {child.returncode}:\n  {shown}", log)
+
+
+def _title(command: Command) -> str:
+    return Path(command[0]).name
+
+
+@contextlib.contextmanager
+def _child(
+    command: Command, env: Mapping[str, str] | None, cwd: Path | None, stderr: int
+) -> Iterator["subprocess.Popen[str]"]:
+    try:
+        child = subprocess.Popen(
+            command,
+            env=base_environment() if env is None else env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CommandError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    with child:
+        try:
+            yield child
+        except BaseException:
+            _end_session(child.pid)
+            raise
+
+
+def _end_session(session: int) -> None:
+    """Kill all that a child started. Ninja gives each job a process group, so only the session holds all."""
+    while members := [found for found in psutil.process_iter() if _lives_in(found, session)]:
+        for member in members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def _lives_in(process: psutil.Process, session: int) -> bool:
+    try:
+        return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.Error):
+        return False

@@ -1,0 +1,1 @@
+"""The channel: staging, records, indexes and metapackages."""

@@ -1,0 +1,89 @@
+"""Typed views of the tables in data/."""
+
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import BaseModel, ConfigDict
+
+from torchkiln.resources import table
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Cpu(Row):
+    flags: str
+    simd: str
+    qemu: str
+
+
+class Gcc(Row):
+    origin: Literal["conda", "conda-bootstrap", "debian-cross"]
+    glibc: str
+
+
+class Arch(Row):
+    name: str
+    aliases: tuple[str, ...]
+    subdir: str
+    debian: str
+    triple: str
+    elf_machine: str
+    default_cpu: str
+    default_gcc: str
+    default_gpu_archs: tuple[str, ...]
+    last_cuda: str | None = None
+    cpus: dict[str, Cpu]
+    gccs: dict[str, Gcc]
+
+
+class Cuda(Row):
+    newest_gcc: int
+    gpus: tuple[str, str]
+    driver: int
+
+    def compiles_for(self, gpu_arch: str) -> bool:
+        return Version(self.gpus[0]) <= Version(gpu_arch) <= Version(self.gpus[1])
+
+
+class Torch(Row):
+    python: str
+    oldest_gcc: str
+    cuda: str
+    triton: str | None = None
+
+
+class ReadyTorch(Row):
+    arch: str
+    version: str
+    origin: Literal["conda-forge", "debian"]
+    build: str
+    cuda: str | None = None
+    pythons: tuple[str, ...]
+    glibc: str
+
+
+_compatibility = table("compatibility")
+_torches = table("torches")
+
+ARCHES = {name: Arch(name=name, **row) for name, row in table("targets").items()}
+CUDAS = {version: Cuda(**row) for version, row in _compatibility["cuda"].items()}
+TORCHES = {version: Torch(**row) for version, row in _compatibility["torch"].items()}
+READY_TORCHES = tuple(ReadyTorch(**row) for row in _torches["ready"])
+SOURCE_TORCH: str = _torches["source_version"]
+GPU_ARCHS: tuple[str, ...] = tuple(_compatibility["gpu_archs"])
+FIRST_BF16_GPU: str = _compatibility["first_bf16_gpu"]
+# GCC version -> symbol family (GLIBCXX, CXXABI) -> newest version, oldest GCC first.
+LIBSTDCXX: dict[str, dict[str, str]] = _compatibility["libstdcxx"]
+
+
+def within(version: str, specifier: str) -> bool:
+    return Version(version) in SpecifierSet(specifier)
+
+
+def libstdcxx_symbols(gcc: str) -> dict[str, str]:
+    """The newest GLIBCXX and CXXABI versions that a GCC's libstdc++ has. "13" stands for its last release."""
+    limit = Version(gcc if "." in gcc else f"{gcc}.99")
+    return [symbols for first, symbols in LIBSTDCXX.items() if Version(first) <= limit][-1]

@@ -1,0 +1,1 @@
+"""Installs packages into a new environment and runs the smoke suite there."""

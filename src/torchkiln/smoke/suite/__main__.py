@@ -1,0 +1,81 @@
+"""Run the smoke checks of the packages in this Python's environment."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import json
+import os
+import pkgutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from . import harness
+
+# Package -> the module that shows it is installed.
+MODULES = {"probe": "kiln_probe", "deepspeed": "deepspeed"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="smoke.pyz", description=__doc__)
+    parser.add_argument("packages", nargs="*", help=f"among {', '.join(MODULES)}; default: those installed")
+    parser.add_argument("--gpu", action="store_true", help="run the GPU checks too; fail without a GPU")
+    parser.add_argument("--json", action="store_true", help="print the checks as JSON")
+    parser.add_argument("--report", type=Path, help="write that JSON to a file")
+    parser.add_argument("--expect", type=json.loads, default={}, help="JSON: what the build asked for")
+    parser.add_argument("--emulated", action="store_true", help="this Python runs under QEMU")
+    arguments = parser.parse_args()
+    for name in set(arguments.packages) - set(MODULES):
+        parser.error(f"unknown package {name!r}; choose among {', '.join(MODULES)}")
+    if not arguments.packages:
+        arguments.packages = [name for name, module in MODULES.items() if importlib.util.find_spec(module)]
+    if not arguments.packages:
+        parser.error(f"this environment has none of {', '.join(MODULES)}")
+    return arguments
+
+
+def load_cases(packages: list[str]) -> list[harness.Case]:
+    suite = importlib.import_module(__package__)
+    for module in sorted(found.name for found in pkgutil.iter_modules(suite.__path__)):
+        if module.partition("_")[0] in packages:
+            importlib.import_module(f"{__package__}.{module}")
+    return [case for package in packages for case in harness.CASES if case.package == package]
+
+
+def run(arguments: argparse.Namespace) -> list[dict[str, Any]]:
+    if arguments.gpu and not harness.gpu_count():
+        detail = "this machine has no GPU: the NVIDIA driver is missing or offers no device"
+        return [{"name": "gpu", "status": "failed", "detail": detail}]
+    results = []
+    with tempfile.TemporaryDirectory(prefix="kiln-smoke-") as scratch:
+        context = harness.Context(Path(scratch), arguments.expect, arguments.emulated)
+        for case in load_cases(arguments.packages):
+            if case.gpu and not context.expected.get("cuda", True):
+                continue
+            print(f"smoke: {case.name}", file=sys.stderr, flush=True)
+            if case.gpu and not arguments.gpu:
+                results.append(harness.outcome(case, "skipped", harness.NO_GPU))
+            else:
+                results.append(harness.run_case(case, context))
+    return results
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # The packages under test print to standard output, from C++ too. Keep it for the results.
+    with os.fdopen(os.dup(1), "w") as output:
+        os.dup2(2, 1)
+        results = run(arguments)
+        document = json.dumps({"checks": results}, indent=2)
+        if arguments.report:
+            arguments.report.write_text(document, encoding="utf-8")
+        lines = [f"{result['status']:8}{result['name']}: {result['detail']}" for result in results]
+        print(document if arguments.json else "\n".join(lines), file=output)
+    return int(any(result["status"] == "failed" for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

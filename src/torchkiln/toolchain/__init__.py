@@ -1,0 +1,1 @@
+"""Compilers, CUDA toolkits, QEMU and other programs, set up in the cache."""
