@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Build one wheel into ./dist from the patched DeepSpeed source in the current folder.
+# docs/deepspeed.md lists the environment that this reads.
+set -euo pipefail
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+for name in KILN_PYTHON KILN_SIMD KILN_OPS CC CXX MAX_JOBS; do
+    [[ -n ${!name:-} ]] || die "$name is not set"
+done
+
+# Only KILN_OPS selects ops.
+unset "${!DS_BUILD_@}"
+export DS_BUILD_OPS=0
+for op in $KILN_OPS; do
+    case $op in
+        async_io) export DS_BUILD_AIO=1 ;;
+        fused_* | transformer)
+            # Without this, fused_adam would become DeepSpeed's CPU op of the same name.
+            [[ -n ${TORCH_CUDA_ARCH_LIST:-} ]] || die "$op needs CUDA, and TORCH_CUDA_ARCH_LIST is not set"
+            export "DS_BUILD_${op^^}=1"
+            ;;
+        *) export "DS_BUILD_${op^^}=1" ;;
+    esac
+done
+
+case $KILN_SIMD in
+    avx512) export DS_TARGET_SIMD=AVX512 ;;
+    avx2) export DS_TARGET_SIMD=AVX256 ;;
+    none | vsx) export DS_TARGET_SIMD=SCALAR ;; # DeepSpeed has no VSX intrinsics.
+    *) die "KILN_SIMD is '$KILN_SIMD', not one of none, avx2, avx512 and vsx" ;;
+esac
+
+if [[ -n ${TORCH_CUDA_ARCH_LIST:-} ]]; then
+    [[ -x ${CUDA_HOME:-}/bin/nvcc ]] || die "CUDA_HOME (${CUDA_HOME:-not set}) has no bin/nvcc"
+    # 0.14.2's list of matching minor versions ends at 12.3. PyTorch still checks the major version.
+    export DS_ACCELERATOR=cuda DS_NVCC_THREADS=1 DS_SKIP_CUDA_CHECK=1
+else
+    export DS_ACCELERATOR=cpu
+fi
+
+export CUDA_VISIBLE_DEVICES=           # A GPU in the build machine must not change the result.
+export TORCH_DONT_CHECK_COMPILER_ABI=1 # Its GCC limits are stricter than nvcc's; the planner has ours.
+export DS_BUILD_STRING=" "             # No git hash in the version, and no call to git.
+export PYTHONUNBUFFERED=1
+
+rm -rf build dist
+"$KILN_PYTHON" "$(dirname "${BASH_SOURCE[0]}")/run_setup.py" --quiet bdist_wheel
+
+wheels=(dist/*.whl)
+[[ ${#wheels[@]} == 1 && -f ${wheels[0]} ]] || die "expected one wheel in dist, found: ${wheels[*]}"
+echo "built ${wheels[0]}"

@@ -1,0 +1,106 @@
+"""Run DeepSpeed's setup.py, with all its ops compiled in one ninja graph.
+
+Left alone, setuptools builds one op at a time, with the compiler flags that the target's Python was
+built with. Here PyTorch still writes each op's compile commands, but the flags come only from the
+environment, and one ninja runs them all. This runs on the target's Python, from 3.9 on.
+"""
+
+from __future__ import annotations
+
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import setuptools
+from torch.utils import cpp_extension
+
+
+def flags(variable: str) -> list[str]:
+    return shlex.split(os.environ.get(variable, ""))
+
+
+def escape(text: str) -> str:
+    """Quote a path for a ninja file."""
+    return text.replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
+
+
+def merge_cpp(sources: list[str], unit: Path) -> list[str]:
+    """Replace the C++ files by one that includes them: parsing PyTorch's headers is most of their cost."""
+    cpp = [source for source in sources if source.endswith(".cpp")]
+    if len(cpp) < 2:
+        return sources
+    unit.write_text("".join(f'#include "{os.path.relpath(source, unit.parent)}"\n' for source in cpp))
+    return [os.path.relpath(unit), *(source for source in sources if source not in cpp)]
+
+
+def link_flags(extension: Any) -> list[str]:
+    return [
+        *flags("LDFLAGS"),
+        *(f"-L{folder}" for folder in extension.library_dirs),
+        *(f"-l{library}" for library in extension.libraries),
+        *extension.extra_link_args,
+        # Upstream counts on PyTorch having loaded an OpenMP runtime.
+        *(["-fopenmp"] if "-fopenmp" in extension.extra_compile_args["cxx"] else []),
+    ]
+
+
+class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
+    """Collects each op's build steps, then runs them together."""
+
+    def build_extensions(self) -> None:
+        if not self.use_ninja:
+            sys.exit("error: ninja is not on PATH")
+        # An op's own -O level comes later on the command line, and wins.
+        self.compiler.set_executable("compiler_so", [os.environ["CXX"], "-O2", *flags("CXXFLAGS"), "-fPIC"])
+        self.graph = ["rule link", f"  command = {os.environ['CXX']} -shared $in -o $out $flags"]
+        super().build_extensions()
+        Path(self.build_temp, "build.ninja").write_text("\n".join(self.graph) + "\n")
+        if subprocess.call(["ninja", "-v", "-j", os.environ["MAX_JOBS"]], cwd=self.build_temp):
+            sys.exit("error: a DeepSpeed op failed to build")
+
+    def build_extension(self, extension: Any) -> None:
+        name = extension.name.rpartition(".")[2]
+        folder = Path(self.build_temp, name).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        options = extension.extra_compile_args
+        options["cxx"] = [*options["cxx"], "-g0"]
+        options["nvcc"] = [option for option in options.get("nvcc", []) if option != "-lineinfo"]
+        with mock.patch.object(cpp_extension, "_run_ninja_build"):  # Write the op's ninja file only.
+            objects = self.compiler.compile(
+                merge_cpp(extension.sources, Path(self.build_temp, f"{name}.cpp").resolve()),
+                output_dir=str(folder),
+                macros=extension.define_macros,
+                include_dirs=extension.include_dirs,
+                extra_postargs=options,
+            )
+        module = os.path.abspath(self.get_ext_fullpath(extension.name))
+        self.graph += [
+            f"subninja {escape(str(folder / 'build.ninja'))}",
+            f"build {escape(module)}: link {' '.join(map(escape, objects))}",
+            f"  flags = {shlex.join(link_flags(extension)).replace('$', '$$')}",
+        ]
+
+
+def main() -> None:
+    upstream_setup = setuptools.setup
+
+    def setup(**arguments: Any) -> None:
+        upstream_setup(**{**arguments, "cmdclass": {"build_ext": BuildOps}})
+
+    # setup.py imports the unbuilt package if it can, so what else is installed would steer the build.
+    sys.modules["deepspeed"] = None  # type: ignore[assignment]
+    sys.path[0] = os.getcwd()
+    # Upstream's source folders draw 1,800 lines of this warning, and are packaged all the same.
+    warnings.filterwarnings("ignore", message=r"(?s).*Package would be ignored")
+    with mock.patch.object(setuptools, "setup", setup):
+        runpy.run_path("setup.py", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
