@@ -1,0 +1,1 @@
+"""Check a finished conda package or wheel against a cell."""

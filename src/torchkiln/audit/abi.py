@@ -1,0 +1,140 @@
+"""Checks that the binaries load on the cell's machines: architecture, glibc and libstdc++."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import rattler
+from packaging.version import Version
+
+from torchkiln import rules
+from torchkiln.audit.archive import Metadata, subdir_of_tag
+from torchkiln.audit.artefact import Artefact
+from torchkiln.audit.policy import POLICY
+from torchkiln.audit.verdict import counted, verdict
+from torchkiln.cell import Cell
+from torchkiln.checks import Check
+
+# POWER's two kinds of long double have their own names, numbered like the plain ones: GLIBCXX_LDBL_3.4.29.
+_NUMBERED = re.compile(r"[A-Z]+_(?:LDBL_|IEEE128_)?(\d+(?:\.\d+)+)")
+_MANYLINUX = re.compile(r"manylinux_(\d+)_(\d+)_")
+
+
+@dataclass(frozen=True)
+class Need:
+    """A symbol version that a file needs. `release` is None if no release promises it, as GLIBC_PRIVATE."""
+
+    path: str
+    name: str
+    release: Version | None
+
+
+def release_of(name: str) -> Version | None:
+    if name in POLICY.named_versions:
+        return Version(POLICY.named_versions[name])
+    numbered = _NUMBERED.fullmatch(name)
+    return Version(numbered[1]) if numbered else None
+
+
+def check_machine(artefact: Artefact, cell: Cell) -> Check:
+    wanted = _format(cell.target.elf_machine, POLICY.elf.bits, POLICY.elf.little_endian)
+    problems = [f"{path} is a damaged ELF file: {why}" for path, why in artefact.damaged.items()]
+    for binary in artefact.binaries.values():
+        if (found := _format(binary.machine, binary.bits, binary.little_endian)) != wanted:
+            problems.append(f"{binary.path} is {found}, not {wanted}")
+    metadata = artefact.metadata
+    fitting = {cell.target.subdir} if artefact.binaries else {cell.target.subdir, "noarch"}
+    if metadata.kind == "wheel":
+        labels = [
+            f"platform tag {tag}" for tag in metadata.platform_tags if subdir_of_tag(tag) not in fitting
+        ]
+    else:
+        labels = [] if metadata.subdir in fitting else [f"subdir {metadata.subdir or '(none)'}"]
+    problems[:0] = [f"its {label} is not for {cell.arch}" for label in labels]
+    if not problems and not artefact.binaries:
+        return Check("elf-machine", "skipped", "it holds no ELF file")
+    return verdict("elf-machine", problems, f"{counted(len(artefact.binaries), 'ELF file')}, {wanted}")
+
+
+def check_glibc(artefact: Artefact, cell: Cell) -> Check:
+    problems = _beyond(artefact, "GLIBC", cell.glibc, f"glibc {cell.glibc}")
+    return verdict("glibc", problems, f"needs {_summary(artefact, 'GLIBC')}; the cell has {cell.glibc}")
+
+
+def check_libstdcxx(artefact: Artefact, cell: Cell) -> Check:
+    limits = rules.libstdcxx_symbols(cell.gcc)
+    problems = [
+        problem
+        for family, limit in limits.items()
+        for problem in _beyond(artefact, family, limit, f"GCC {cell.gcc} (up to {family}_{limit})")
+    ]
+    needs = "needs " + " and ".join(_summary(artefact, family) for family in limits)
+    return verdict("libstdcxx", problems, f"{needs}; GCC {cell.gcc} has {' and '.join(limits.values())}")
+
+
+def check_glibc_floor(artefact: Artefact, cell: Cell) -> Check:
+    name, metadata = "glibc-floor", artefact.metadata
+    floor = _manylinux_floor(metadata) if metadata.kind == "wheel" else _conda_floor(metadata)
+    if floor is None and metadata.kind == "wheel":
+        return Check(name, "skipped", f"the tag {', '.join(metadata.platform_tags)} states no glibc floor")
+    if floor is None:
+        return Check(name, "failed", f"it holds ELF files, but does not depend on __glibc >={cell.glibc}")
+    need = _newest(_needs(artefact, "GLIBC"))
+    if need and need.release and need.release > floor:
+        return Check(name, "failed", f"it declares glibc {floor}, but {need.path} needs {need.name}")
+    if floor <= Version(cell.glibc):
+        return Check(name, "passed", f"declares glibc {floor} and needs {_summary(artefact, 'GLIBC')}")
+    if need and need.release and need.release > Version(cell.glibc):
+        return Check(name, "skipped", f"no floor can fit the cell while {need.path} needs {need.name}")
+    return Check(name, "failed", f"it declares glibc {floor}, so it will not install on {cell.glibc}")
+
+
+def _conda_floor(metadata: Metadata) -> Version | None:
+    """The oldest glibc that a solver would accept."""
+    specs = [spec for spec in map(rattler.MatchSpec, metadata.depends) if spec.name.normalized == "__glibc"]
+    ranges = [rattler.VersionSpec(spec.version) for spec in specs if spec.version]
+    releases = (f"2.{minor}" for minor in range(100)) if ranges else ()
+    accepted = (found for found in releases if all(each.matches(rattler.Version(found)) for each in ranges))
+    return next(map(Version, accepted), None)
+
+
+def _manylinux_floor(metadata: Metadata) -> Version | None:
+    floors = [
+        ".".join(found.groups())
+        if (found := _MANYLINUX.match(tag))
+        else POLICY.manylinux_aliases.get(tag.partition("_")[0])
+        for tag in metadata.platform_tags
+    ]
+    return min((Version(floor) for floor in floors if floor), default=None)
+
+
+def _format(machine: str, bits: int, little_endian: bool) -> str:
+    return f"{bits}-bit {'little' if little_endian else 'big'}-endian {machine}"
+
+
+def _needs(artefact: Artefact, family: str) -> list[Need]:
+    return [
+        Need(binary.path, name, release_of(name))
+        for binary in artefact.binaries.values()
+        for name in binary.versions
+        if name.startswith(f"{family}_")
+    ]
+
+
+def _newest(needs: list[Need]) -> Need | None:
+    return max((need for need in needs if need.release), key=lambda need: need.release or 0, default=None)
+
+
+def _summary(artefact: Artefact, family: str) -> str:
+    need = _newest(_needs(artefact, family))
+    return need.name if need else f"no {family} version"
+
+
+def _beyond(artefact: Artefact, family: str, limit: str, owner: str) -> Iterator[str]:
+    """One problem for each file that needs more than `limit`."""
+    excess: dict[str, list[str]] = {}
+    for need in _needs(artefact, family):
+        if need.release is None or need.release > Version(limit):
+            excess.setdefault(need.path, []).append(need.name)
+    for path, names in excess.items():
+        yield f"{path} needs {', '.join(sorted(set(names)))}, which {owner} does not promise"

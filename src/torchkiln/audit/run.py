@@ -1,0 +1,54 @@
+"""Audit one conda package or wheel against a cell."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchkiln.audit import abi, linking, payload
+from torchkiln.audit.archive import Metadata, read_metadata
+from torchkiln.audit.artefact import Artefact, Module, open_artefact
+from torchkiln.audit.providers import Environment
+from torchkiln.cell import Cell
+from torchkiln.checks import Check
+
+__all__ = ["Metadata", "Module", "audit", "read_metadata"]
+
+
+def audit(
+    file: Path,
+    cell: Cell,
+    *,
+    modules: Sequence[Module] = (),
+    environment: Path | None = None,
+    cuobjdump: Path | None = None,
+    scratch: Path | None = None,
+) -> list[Check]:
+    """Run every check. The GPU checks are left out in a cell without CUDA.
+
+    `environment` is a conda prefix that holds the package's dependencies. Copies of the ELF files lie under
+    `scratch` while this runs. Raises RefusedError for a file that is no readable, safe package.
+    """
+    installed = Environment(environment) if environment else None
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="kiln-audit-", dir=scratch) as folder:
+        artefact = open_artefact(file, Path(folder))
+        checks = [abi.check_machine(artefact, cell), *_loader_checks(artefact, cell, installed)]
+        if cell.cuda:
+            checks.append(payload.check_gpu_code(artefact, cell, modules, cuobjdump))
+            checks.append(payload.check_bf16(artefact, cell, modules, cuobjdump))
+        return [*checks, payload.check_modules(artefact, cell, modules)]
+
+
+def _loader_checks(artefact: Artefact, cell: Cell, environment: Environment | None) -> list[Check]:
+    if not artefact.binaries:
+        reason = "it holds no readable ELF file" if artefact.damaged else "it holds no ELF file"
+        names = ("glibc", "glibc-floor", "libstdcxx", "libraries", "rpath")
+        return [Check(name, "skipped", reason) for name in names]
+    return [
+        abi.check_glibc(artefact, cell),
+        abi.check_glibc_floor(artefact, cell),
+        abi.check_libstdcxx(artefact, cell),
+        linking.check_libraries(artefact, cell, environment),
+        linking.check_rpath(artefact, cell),
+    ]
