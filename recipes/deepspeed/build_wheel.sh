@@ -44,7 +44,6 @@ fi
 
 export CUDA_VISIBLE_DEVICES=           # A GPU in the build machine must not change the result.
 export TORCH_DONT_CHECK_COMPILER_ABI=1 # Its GCC limits are stricter than nvcc's; the planner has ours.
-export DS_BUILD_STRING=" "             # No git hash in the version, and no call to git.
 export PYTHONUNBUFFERED=1
 
 rm -rf build dist

@@ -79,7 +79,7 @@ class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
                 include_dirs=extension.include_dirs,
                 extra_postargs=options,
             )
-        module = os.path.abspath(self.get_ext_fullpath(extension.name))
+        module = str(Path(self.get_ext_fullpath(extension.name)).resolve())
         self.graph += [
             f"subninja {escape(str(folder / 'build.ninja'))}",
             f"build {escape(module)}: link {' '.join(map(escape, objects))}",
@@ -95,7 +95,7 @@ def main() -> None:
 
     # setup.py imports the unbuilt package if it can, so what else is installed would steer the build.
     sys.modules["deepspeed"] = None  # type: ignore[assignment]
-    sys.path[0] = os.getcwd()
+    sys.path[0] = str(Path.cwd())
     # Upstream's source folders draw 1,800 lines of this warning, and are packaged all the same.
     warnings.filterwarnings("ignore", message=r"(?s).*Package would be ignored")
     with mock.patch.object(setuptools, "setup", setup):

@@ -28,7 +28,7 @@ def build_tools_started() -> list[str]:
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "subprocess.Popen":
-            program = os.path.basename(os.fsdecode(arguments[0]))
+            program = Path(os.fsdecode(arguments[0])).name
             if BUILD_TOOL.fullmatch(program):
                 started.append(program)
 
@@ -100,14 +100,14 @@ def ops_load(context: Context) -> str:
         require(len(files) == 1, f"{op}: expected one prebuilt file in {package}, found {len(files)}")
         name = ".".join([*files[0].parent.relative_to(package.parent).parts, f"{op}_op"])
         with no_compiling():
-            module = load_op(op) if runs_here(op) else importlib.import_module(name)
+            module: Any = load_op(op) if runs_here(op) else importlib.import_module(name)
         require(files[0].samefile(module.__file__), f"{op} came from {module.__file__}, not {files[0]}")
     return ", ".join(op if runs_here(op) else f"{op} (import only)" for op in ops)
 
 
 @check("ds_report")
 def ds_report(context: Context) -> str:
-    folders = [sysconfig.get_path("scripts"), os.path.join(sys.prefix, "bin"), *os.get_exec_path()]
+    folders = [sysconfig.get_path("scripts"), str(Path(sys.prefix, "bin")), *os.get_exec_path()]
     script = shutil.which("ds_report", path=os.pathsep.join(folders))
     if script is None:
         raise Failure("ds_report is not installed")

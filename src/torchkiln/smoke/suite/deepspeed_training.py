@@ -9,7 +9,7 @@ from typing import Any
 
 from .deepspeed_base import accelerator, need_op, no_compiling
 from .deepspeed_optimizers import gpu_precisions
-from .harness import Context, check, require
+from .harness import Context, Skip, check, require
 
 STEPS = 20
 BATCH = 32
@@ -104,6 +104,14 @@ def init_distributed(context: Context) -> str:
 def zero2_offload(context: Context) -> str:
     need_op(context, "cpu_adam")
     return train(context, "DeepSpeedCPUAdam", offload=True)
+
+
+@check("zero2_cpu")
+def zero2_cpu(context: Context) -> str:
+    need_op(context, "cpu_adam")
+    if accelerator().device_name() != "cpu":
+        raise Skip("DeepSpeed trains on this node's GPU")
+    return train(context, "FusedAdam", offload=False)
 
 
 @check("zero2_gpu", gpu=True)
