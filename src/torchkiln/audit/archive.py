@@ -35,6 +35,7 @@ _UNREADABLE = (
     OSError,
     ValueError,
     EOFError,
+    RuntimeError,  # zipfile: an encrypted member, or an unknown compression
     zipfile.BadZipFile,
     zlib.error,
 )
@@ -118,6 +119,11 @@ async def _conda_metadata(file: Path) -> Metadata:
 
 
 async def _conda_contents(file: Path, folder: Path) -> Contents:
+    if file.suffix == ".conda":
+        # Streaming does not verify the zip's checksums, and damaged zstd data often still decodes.
+        with zipfile.ZipFile(file) as container:
+            if member := container.testzip():
+                raise ValueError(f"{member} does not match its checksum")
     contents = Contents()
     async for entry in (await PackageArchive.from_path(file)).stream("pkg"):
         path = posixpath.normpath(entry.name)

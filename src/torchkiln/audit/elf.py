@@ -3,6 +3,7 @@
 The facts come from the dynamic segment, so they are cheap and survive the stripping of section headers.
 """
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
 # pyelftools follows the offsets of a damaged file as they are, and fails in any of these ways.
-DAMAGED = (ELFError, OSError, OverflowError, TypeError, ValueError)
+DAMAGED = (ELFError, OSError, OverflowError, TypeError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
