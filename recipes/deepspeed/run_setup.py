@@ -39,6 +39,20 @@ def merge_cpp(sources: list[str], unit: Path) -> list[str]:
     return [os.path.relpath(unit), *(source for source in sources if source not in cpp)]
 
 
+def nvcc_flags(upstream: list[str]) -> list[str]:
+    """The op's own flags without debug information, and the paths that CXXFLAGS names."""
+    result = [flag for flag in upstream if flag != "-lineinfo"]
+    words = iter(flags("CXXFLAGS"))
+    for word in words:
+        if word in ("-I", "-isystem"):
+            result += [word, next(words)]
+        elif word.startswith("-I"):
+            result.append(word)
+        elif word.startswith("-ffile-prefix-map="):
+            result += ["-Xcompiler", word]
+    return result
+
+
 def link_flags(extension: Any) -> list[str]:
     return [
         *flags("LDFLAGS"),
@@ -70,7 +84,7 @@ class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
         folder.mkdir(parents=True, exist_ok=True)
         options = extension.extra_compile_args
         options["cxx"] = [*options["cxx"], "-g0"]
-        options["nvcc"] = [option for option in options.get("nvcc", []) if option != "-lineinfo"]
+        options["nvcc"] = nvcc_flags(options.get("nvcc", []))
         with mock.patch.object(cpp_extension, "_run_ninja_build"):  # Write the op's ninja file only.
             objects = self.compiler.compile(
                 merge_cpp(extension.sources, Path(self.build_temp, f"{name}.cpp").resolve()),
