@@ -1,0 +1,1 @@
+"""Says why something broke, from a log or from the machine."""
