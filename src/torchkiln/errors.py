@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from torchkiln.checks import Check
+
 
 class KilnError(Exception):
     """A build or a check failed."""
@@ -36,6 +38,15 @@ class CommandError(KilnError):
     def __init__(self, message: str, log: Path | None = None) -> None:
         super().__init__(f"{message}\nLog: {log}" if log else message)
         self.log = log
+
+
+class ChecksFailedError(KilnError):
+    """An audit or a smoke test found something wrong."""
+
+    def __init__(self, title: str, failed: list[Check], log: Path | None = None) -> None:
+        lines = [f"{title}:", *(f"  {check.name}: {check.detail}" for check in failed)]
+        super().__init__("\n".join([*lines, f"Log: {log}"] if log else lines))
+        self.failed = failed
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> RefusedError:

@@ -16,7 +16,7 @@ class Row(BaseModel):
 class Cpu(Row):
     flags: str
     simd: str
-    qemu: str
+    cpuinfo: str
 
 
 class Gcc(Row):
@@ -30,6 +30,7 @@ class Arch(Row):
     subdir: str
     debian: str
     triple: str
+    conda_triple: str
     elf_machine: str
     default_cpu: str
     default_gcc: str
@@ -65,6 +66,49 @@ class ReadyTorch(Row):
     glibc: str
 
 
+class Op(Row):
+    module: str
+    cuda: bool
+    default: bool
+    bf16: bool
+    needs: tuple[str, ...]
+    arches: tuple[str, ...] | None = None
+    libraries: tuple[str, ...] = ()
+
+
+class DeepSpeed(Row):
+    sha256: str
+    torch: str
+    python: str
+    run: tuple[str, ...]
+    run_cuda: tuple[str, ...]
+    ops: dict[str, Op]
+
+
+class PinnedDeb(Row):
+    path: str
+    sha256: str
+    size: int
+
+
+class Toolkit(Row):
+    """A CUDA toolkit's programs and its libraries each come from conda-forge, or from the Debian packages given."""
+
+    arch: str
+    cuda: str
+    programs: tuple[PinnedDeb, ...] = ()
+    libraries: tuple[PinnedDeb, ...] = ()
+    upstream: str | None = None
+
+
+class DebianBase(Row):
+    packages: tuple[str, ...]
+    run: tuple[str, ...]
+    license: str
+    build_suffix: str = ""
+    seconds: int = 10
+
+
 _compatibility = table("compatibility")
 _torches = table("torches")
 
@@ -72,6 +116,9 @@ ARCHES = {name: Arch(name=name, **row) for name, row in table("targets").items()
 CUDAS = {version: Cuda(**row) for version, row in _compatibility["cuda"].items()}
 TORCHES = {version: Torch(**row) for version, row in _compatibility["torch"].items()}
 READY_TORCHES = tuple(ReadyTorch(**row) for row in _torches["ready"])
+DEEPSPEEDS = {version: DeepSpeed(**row) for version, row in table("deepspeed")["versions"].items()}
+TOOLKITS = tuple(Toolkit(**row) for row in table("toolkits")["toolkit"])
+DEBIAN_BASE = {name: DebianBase(**row) for name, row in table("debian")["base"].items()}
 SOURCE_TORCH: str = _torches["source_version"]
 GPU_ARCHS: tuple[str, ...] = tuple(_compatibility["gpu_archs"])
 FIRST_BF16_GPU: str = _compatibility["first_bf16_gpu"]

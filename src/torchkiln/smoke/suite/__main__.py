@@ -47,8 +47,7 @@ def load_cases(packages: list[str]) -> list[harness.Case]:
 
 def run(arguments: argparse.Namespace) -> list[dict[str, Any]]:
     if arguments.gpu and not harness.gpu_count():
-        detail = "this machine has no GPU: the NVIDIA driver is missing or offers no device"
-        return [{"name": "gpu", "status": "failed", "detail": detail}]
+        return [{"name": "gpu", "status": "failed", "detail": harness.NO_DEVICE}]
     results = []
     with tempfile.TemporaryDirectory(prefix="kiln-smoke-") as scratch:
         context = harness.Context(Path(scratch), arguments.expect, arguments.emulated)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 NO_GPU = "needs a GPU"
+NO_DEVICE = "this machine has no GPU: the NVIDIA driver is missing or offers no device"
 
 
 class Skip(Exception):

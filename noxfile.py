@@ -1,0 +1,53 @@
+"""Each session calls the command line, or a checker."""
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "virtualenv"
+nox.options.reuse_existing_virtualenvs = True
+
+
+def torchkiln(session: nox.Session, *arguments: str) -> None:
+    session.install("--editable", ".")
+    # The timeouts give torchkiln time to end its children after Ctrl-C.
+    session.run("torchkiln", *arguments, *session.posargs, interrupt_timeout=60, terminate_timeout=10)
+
+
+@nox.session(name="build-x86_64")
+def build_x86_64(session: nox.Session) -> None:
+    """Build, audit, smoke test and publish for x86_64."""
+    torchkiln(session, "build", "--arch", "x86_64")
+
+
+@nox.session(name="build-ppc64le")
+def build_ppc64le(session: nox.Session) -> None:
+    """Build, audit, smoke test and publish for ppc64le."""
+    torchkiln(session, "build", "--arch", "ppc64le")
+
+
+@nox.session
+def smoke(session: nox.Session) -> None:
+    """Install from the channel into new environments and test them."""
+    torchkiln(session, "smoke")
+
+
+@nox.session(name="smoke-gpu")
+def smoke_gpu(session: nox.Session) -> None:
+    """The same, with the CUDA ops. Fails without a GPU."""
+    torchkiln(session, "smoke", "--gpu")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the unit and integration tests. Arguments go to pytest."""
+    session.install("--editable", ".[test]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code and strict mypy on the source."""
+    session.install("--editable", ".[lint]")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")

@@ -1,0 +1,35 @@
+# Debian's binaries as a conda package. torchkiln replaces the context with a row of data/debian.toml.
+context:
+  name: python
+  version: 3.11.2
+  build_string: "0"
+  glibc: "2.36"
+  python: "3.11"
+  run: []
+  license: Python-2.0
+
+package:
+  name: ${{ name }}
+  version: ${{ version }}
+
+build:
+  string: ${{ build_string }}
+  script: build.sh
+  dynamic_linking:
+    # repackage.py sets the search paths.
+    binary_relocation: false
+
+requirements:
+  build:
+    - patchelf 0.17.*
+    - pyelftools
+    - python ${{ python }}.*
+  host:
+    - ${{ run }}
+  run:
+    - __glibc >=${{ glibc }}
+    - ${{ run }}
+
+about:
+  summary: ${{ name }} from Debian, with the libraries that it loads
+  license: ${{ license }}

@@ -1,0 +1,21 @@
+# Sourced by each recipe that compiles. torchkiln writes cell.sh, which names the toolchain and the target.
+set -euo pipefail
+source "$RECIPE_DIR/cell.sh"
+
+export CFLAGS="$KILN_CPU_FLAGS -isystem $PREFIX/include -ffile-prefix-map=$SRC_DIR=. -ffile-prefix-map=$PREFIX=prefix"
+export CXXFLAGS=$CFLAGS
+# The compiler's own libstdc++ comes first. The prefix has a newer one, whose symbols the cell may lack.
+export LDFLAGS="-L$(dirname "$("$CXX" -print-file-name=libstdc++.so)") -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -Wl,--as-needed -s"
+export CMAKE_BUILD_PARALLEL_LEVEL=$MAX_JOBS
+
+export KILN_PYTHON=$PREFIX/bin/python
+if [[ -n ${KILN_EMULATOR:-} ]]; then
+    # The launcher is its own sys.executable, so that a Python which it starts is emulated too.
+    KILN_PYTHON=$KILN_WORK/python
+    printf '#!/bin/sh\nPYTHONHOME=%q exec %q -0 "$0" %q "$@"\n' "$PREFIX" "$KILN_EMULATOR" "$PREFIX/bin/python" >"$KILN_PYTHON"
+    chmod +x "$KILN_PYTHON"
+fi
+
+install_wheel() {
+    "$BUILD_PREFIX/bin/python" "$RECIPE_DIR/install_wheel.py" "$PREFIX" "$@"
+}

@@ -1,0 +1,51 @@
+# torchkiln replaces the context with the cell's values.
+context:
+  version: 0.20.3
+  build_string: "0"
+  python: "3.11"
+  cuda: ""
+  torch: pytorch
+  patches: []
+  runtime: []
+  libraries: []
+  dependencies: []
+  # The exact PyTorch build that the ops are compiled against.
+  pins: []
+
+package:
+  name: deepspeed
+  version: ${{ version }}
+
+source:
+  path: ../sources/deepspeed-${{ version }}.tar.gz
+  patches: ${{ patches }}
+
+build:
+  string: ${{ build_string }}
+  script: build.sh
+
+requirements:
+  build:
+    - ninja
+    - python ${{ python }}.*
+    - python-installer
+  host:
+    - python ${{ python }}.*
+    - ${{ torch }}
+    - setuptools
+    - wheel
+    - ${{ libraries }}
+    - ${{ dependencies }}
+    - if: cuda
+      then: cuda-version ${{ cuda }}.*
+  run:
+    - python_abi ${{ python }}.* *_cp${{ python | replace(".", "") }}
+    - python ${{ python }}.*
+    - ${{ pins }}
+    - ${{ runtime }}
+    - ${{ libraries }}
+    - ${{ dependencies }}
+
+about:
+  summary: DeepSpeed with its ops compiled ahead of time
+  license: Apache-2.0

@@ -1,0 +1,83 @@
+"""Audits a file that a user names: finds the cell, the dependencies and the tools for it."""
+
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchkiln import rules
+from torchkiln.audit.run import Metadata, Module, audit, read_metadata
+from torchkiln.cell import Cell
+from torchkiln.checks import Check
+from torchkiln.config import CELL_OPTIONS, Request
+from torchkiln.errors import FetchError, RefusedError, unknown_name
+from torchkiln.fetch import debian
+from torchkiln.fetch.conda import Platform
+from torchkiln.fetch.store import Store
+from torchkiln.plan.choice import choose
+from torchkiln.plan.packages import modules_of
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.record import BuildRecord
+from torchkiln.toolchain import site
+
+
+def audit_file(file: Path, request: Request) -> tuple[Cell, list[Check]]:
+    """The cell that the file was held to, and the checks."""
+    metadata, store = read_metadata(file), Store(request)
+    beside = file.with_name(f"{file.name}.json")
+    record = BuildRecord.read(beside) if beside.is_file() else None
+    if record and not any(getattr(request, name) for name in CELL_OPTIONS if name != "ops"):
+        cell = record.cell
+    else:
+        arch = next((arch.name for arch in rules.ARCHES.values() if arch.subdir == metadata.subdir), None)
+        update = {"packages": ("probe",), "ops": (), "arch": request.arch or arch}
+        cell = choose(request.model_copy(update=update)).cell
+    modules = _modules(metadata, cell, request.ops or tuple(record.ops if record else ()))
+    with store.cache.scratch() as scratch:
+        checks = audit(
+            file,
+            cell,
+            modules=modules,
+            environment=_dependencies(metadata, cell, store, Channel(request.channel_dir), scratch / "env"),
+            cuobjdump=_cuobjdump(request, store) if cell.cuda else None,
+            scratch=scratch,
+        )
+    return cell, checks
+
+
+def _modules(metadata: Metadata, cell: Cell, ops: tuple[str, ...]) -> tuple[Module, ...]:
+    known = rules.DEEPSPEEDS.get(metadata.version) if metadata.name == "deepspeed" else None
+    if ops and not known:
+        raise RefusedError(f"--ops knows the ops of DeepSpeed {' and '.join(rules.DEEPSPEEDS)} only.")
+    for name in ops:
+        if known and name not in known.ops:
+            raise unknown_name("op", name, known.ops)
+    return modules_of(metadata.name, metadata.version, ops, cell)
+
+
+def _dependencies(
+    metadata: Metadata, cell: Cell, store: Store, channel: Channel, prefix: Path
+) -> Path | None:
+    """An environment with what a conda package declares. Without one, the library check says it was skipped."""
+    specs = [spec for spec in metadata.depends if not spec.startswith("__")]
+    if metadata.kind != "conda" or not specs:
+        return None
+    # Only who owns which file matters here, so a dependency may need a newer glibc than the cell.
+    platform = Platform(cell.target.subdir, max(cell.glibc, debian.GLIBC, key=Version), cell.cuda)
+    own = {**channel.main.packages(), **channel.base.packages()}
+    try:
+        solved = store.solve(specs, platform, list(own.values()))
+        locked = [package for package in solved if package.path not in own]
+        shelves = [shelf.folder for shelf in (channel.main, channel.base) if shelf.packages()]
+        store.make_environment(prefix, [package.pin for package in solved], platform, locked, shelves)
+    except FetchError:
+        return None
+    return prefix
+
+
+def _cuobjdump(request: Request, store: Store) -> Path | None:
+    if isinstance(request.cuda, Path):
+        return site.read_cuda(request.cuda).home / "bin/cuobjdump"
+    try:
+        return store.install(store.tools("cuobjdump", "cuda-cuobjdump 12.*")) / "bin/cuobjdump"
+    except FetchError:
+        return None

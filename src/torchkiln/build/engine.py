@@ -1,0 +1,59 @@
+"""The programs that run a recipe: rattler-build, or conda-build."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from torchkiln import process
+from torchkiln.fetch.store import Bundle, Store
+
+_RATTLER_BUILD = "rattler-build 0.63.*"
+_SPECS = {
+    "rattler-build": [_RATTLER_BUILD, "patchelf 0.17.*"],
+    "conda-build": ["conda-build 26.3.*", "python 3.11.*", _RATTLER_BUILD],
+}
+_COMPRESSION = "3"
+
+
+def resolve_engine(store: Store, builder: str) -> Bundle:
+    return store.tools(builder, *_SPECS[builder])
+
+
+def run_engine(
+    store: Store, engine: Bundle, work: Path, subdir: str, log: Path, on_line: Callable[[str], None]
+) -> None:
+    """Build work/recipe against work/channel alone, into work/out."""
+    programs = store.install(engine) / "bin"
+    recipe, channel, output = work / "recipe", (work / "channel").as_uri(), work / "out"
+    # Without a build id the paths repeat, and the compiler cache hits.
+    command: list[str | Path] = ["--channel", channel, "--no-build-id"]
+    if engine.name == "conda-build":
+        # It takes the target only from a variant file.
+        (work / "target.yaml").write_text(f"target_platform: [{subdir}]\n", encoding="utf-8")
+        command = [programs / "conda-build", recipe, *command, "--output-folder", output, "--no-test"]
+        command += [
+            "-m",
+            work / "target.yaml",
+            "--package-format",
+            "2",
+            "--zstd-compression-level",
+            _COMPRESSION,
+        ]
+    else:
+        command = [programs / "rattler-build", "build", "--recipe", recipe, *command, "--output-dir", output]
+        command += [
+            "--target-platform",
+            subdir,
+            "--test",
+            "skip",
+            "--package-format",
+            f"conda:{_COMPRESSION}",
+        ]
+    variables = {
+        **process.base_environment(programs),
+        # A home of its own keeps the user's conda settings and credentials out.
+        "HOME": str(work),
+        "RATTLER_CACHE_DIR": str(store.cache.packages.parent),
+        "RATTLER_BUILD_LOG_STYLE": "plain",
+        "RATTLER_BUILD_WRAP_LOG_LINES": "false",
+    }
+    process.run(command, log, env=variables, cwd=work, on_line=on_line)

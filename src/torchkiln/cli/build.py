@@ -1,0 +1,77 @@
+"""The commands plan, fetch and build."""
+
+import time
+from typing import Any
+
+import click
+
+from torchkiln import pipeline
+from torchkiln.cli import views
+from torchkiln.cli.options import Output, takes_request
+from torchkiln.config import Request
+from torchkiln.fetch.store import Store
+from torchkiln.plan.choice import choose
+from torchkiln.plan.planner import make_plan
+from torchkiln.progress import Progress, duration
+from torchkiln.publish.channel import Channel
+
+packages_argument = click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
+
+
+def _show_plan(request: Request, output: Output) -> tuple[pipeline.Run, dict[str, Any]]:
+    choice = choose(request)
+    store, channel = Store(request), Channel(request.channel_dir)
+    with Progress(output.progress).task("Resolve the inputs"):
+        made = make_plan(choice, store, channel)
+    estimates = pipeline.estimates(made, store)
+    figures = pipeline.download_size(made, store), sum(estimates.values())
+    output.say(*views.plan_lines(made, *figures))
+    run = pipeline.Run(made, store, channel, Progress(output.progress, estimates))
+    return run, views.plan_json(made, *figures)
+
+
+@click.command()
+@packages_argument
+@takes_request
+def plan(request: Request, output: Output) -> None:
+    """Show what would be reused and what would be built."""
+    run, document = _show_plan(request, output)
+    output.say(*run.plan.notes)
+    output.document(document)
+
+
+@click.command()
+@packages_argument
+@takes_request
+def fetch(request: Request, output: Output) -> None:
+    """Download all that the plan needs, so that --offline works."""
+    run, document = _show_plan(request, output)
+    pipeline.fetch(run.plan, run.plan.jobs, run.store, Progress(output.progress))
+    output.say(f"All inputs are in {run.store.cache.root}.")
+    output.document(document)
+
+
+@click.command()
+@packages_argument
+@takes_request
+def build(request: Request, output: Output) -> None:
+    """Build, audit, smoke test and publish. PACKAGE is probe, deepspeed (default) or deepspeed=VERSION."""
+    started = time.monotonic()
+    run, document = _show_plan(request, output)
+    records, channel, cell = run.execute(), run.channel, run.plan.cell
+    output.say("", f"Done in {duration(time.monotonic() - started)}.")
+    for record in records:
+        if not record.base:
+            output.say(*views.result_lines(record, channel))
+    output.say(*run.plan.notes)
+    published = channel.main.has(records[-1].path)
+    if published:
+        output.say(*views.install_lines(cell, channel))
+    results = [views.record_json(record, channel) for record in records]
+    output.document(
+        {
+            **document,
+            "packages": results,
+            "install": views.install_command(cell, channel) if published else None,
+        }
+    )

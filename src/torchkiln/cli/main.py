@@ -1,0 +1,63 @@
+"""The entry point, and the one place where errors become messages and exit statuses."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from torchkiln.cli import build, channel, verify
+from torchkiln.cli.options import Output
+from torchkiln.errors import KilnError, RefusedError
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="torchkiln")
+def cli() -> None:
+    """Build, audit, test and publish DeepSpeed's fused ops for x86_64 and ppc64le clusters."""
+
+
+for command in (
+    build.plan,
+    build.fetch,
+    build.build,
+    verify.smoke,
+    verify.audit,
+    channel.env,
+    channel.channel,
+):
+    cli.add_command(command)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        return int(cli.main(list(arguments), prog_name="torchkiln", standalone_mode=False) or 0)
+    except click.Abort:
+        failure = KilnError("Interrupted. Finished work is kept: run the same command to go on.")
+        failure.exit_status = INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return RefusedError.exit_status
+    except click.ClickException as error:
+        failure = RefusedError(error.format_message())
+    except OSError as error:
+        failure = KilnError(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+    except KilnError as error:
+        failure = error
+    output = Output(as_json="--json" in arguments)
+    output.progress.print(f"error: {failure}")
+    nearest = failure.nearest if isinstance(failure, RefusedError) else None
+    output.document({"error": str(failure), "nearest": nearest})
+    return failure.exit_status
+
+
+def main() -> NoReturn:
+    # A scheduler's or a closed terminal's signal ends the children as Ctrl-C does. nohup stays in force.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""The commands smoke and audit."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from torchkiln import host
+from torchkiln.audit.standalone import audit_file
+from torchkiln.checks import Check, failures
+from torchkiln.cli import views
+from torchkiln.cli.build import packages_argument
+from torchkiln.cli.options import Output, takes_request
+from torchkiln.config import Request
+from torchkiln.errors import RefusedError
+from torchkiln.fetch.store import Store
+from torchkiln.plan.spelling import normalise
+from torchkiln.progress import Progress
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.record import BuildRecord
+from torchkiln.publish.selection import select
+from torchkiln.smoke import runner
+from torchkiln.smoke.suite import harness
+
+
+@click.command()
+@packages_argument
+@click.option("--gpu", is_flag=True, help="Run the GPU tests too, and publish what waited for them.")
+@click.option("--prefix", type=click.Path(path_type=Path), help="Test this existing environment instead.")
+@click.option("--export", type=click.Path(path_type=Path), help="Only write the suite, as one Python file.")
+@takes_request
+def smoke(request: Request, output: Output, gpu: bool, prefix: Path | None, export: Path | None) -> int:
+    """Install from the channel into a new environment and test it, in every cell that fits the options."""
+    if export:
+        output.say(f"Wrote {runner.export_suite(export)}. Run it with the Python of the environment to test.")
+        output.document({"file": export.absolute()})
+        return 0
+    store = Store(request)
+    log = store.cache.new_log("smoke")
+    results: list[tuple[str | None, list[Check]]] = []
+    if gpu and not harness.gpu_count():
+        results.append((None, [Check("gpu", "failed", harness.NO_DEVICE)]))
+    elif prefix:
+        names = [word.partition("=")[0] for word in normalise(request).packages if word != "all"]
+        with store.cache.scratch() as scratch:
+            results.append((None, runner.run_suite(prefix, names + ["--gpu"] * gpu, scratch, log)))
+    else:
+        channel = Channel(request.channel_dir)
+        for record in _to_test(request, channel, gpu=gpu):
+            results.append(
+                (record.cell.id, _test(record, store, channel, Progress(output.progress), log, gpu=gpu))
+            )
+
+    for cell, checks in results:
+        output.say(*filter(None, [cell]), *views.check_lines(checks))
+    every = [check for _, checks in results for check in checks]
+    output.say(views.tally(every), *([f"Log: {log}"] if failures(every) and log.exists() else []))
+    output.document(
+        {"checks": [{**asdict(check), "cell": cell} for cell, checks in results for check in checks]}
+    )
+    return int(bool(failures(every)))
+
+
+def _to_test(request: Request, channel: Channel, *, gpu: bool) -> list[BuildRecord]:
+    records = [record for stack in select(request, channel, staged=True).values() for record in stack]
+    if gpu:
+        records = [record for record in records if record.cell.cuda and record.cell.arch == host.arch().name]
+    if not records:
+        raise RefusedError(
+            f"{channel.folder} has no CUDA package for {host.arch().name} that fits this request."
+        )
+    return records
+
+
+def _test(
+    record: BuildRecord, store: Store, channel: Channel, progress: Progress, log: Path, *, gpu: bool
+) -> list[Check]:
+    if gpu and (reason := runner.why_not_here(record)):
+        return [Check(record.package, "failed", reason)]
+    with progress.task(f"Smoke test {record.package} in {record.cell.id}"), store.cache.scratch() as scratch:
+        runner.install(record, store, channel, scratch / "env")
+        record = runner.smoke_test(record, scratch / "env", store, log, gpu=gpu, on_line=progress.note)
+    if gpu:
+        channel.accept_gpu_results(record)
+    return record.smoke
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, exists=True, dir_okay=False))
+@takes_request
+def audit(request: Request, output: Output, file: Path) -> int:
+    """Check a conda package or a wheel against a cell: the one that the options give, or else its record's."""
+    with Progress(output.progress).task(f"Audit {file.name}"):
+        cell, checks = audit_file(file, request)
+    output.say(f"{file.name} against {cell.id}", *views.check_lines(checks), views.tally(checks))
+    output.document({"cell": views.cell_json(cell), "checks": [asdict(check) for check in checks]})
+    return int(bool(failures(checks)))

@@ -1,0 +1,111 @@
+"""How plans, checks and results are worded, and their JSON."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from torchkiln import host
+from torchkiln.cell import Cell
+from torchkiln.checks import Check
+from torchkiln.plan.planner import Plan
+from torchkiln.progress import roughly
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.record import BuildRecord
+
+_ORIGINS = {
+    "source": "",
+    "staging": "built, and waits in staging for its tests",
+    "channel": "up to date in the channel",
+    "conda-forge": "from conda-forge",
+}
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def cell_json(cell: Cell) -> dict[str, Any]:
+    return {"id": cell.id, **asdict(cell)}
+
+
+def plan_json(plan: Plan, download: int, seconds: float) -> dict[str, Any]:
+    fields = ("package", "version", "action", "build", "origin")
+    return {
+        "cell": cell_json(plan.cell),
+        "steps": [{field: getattr(step, field) for field in fields} for step in plan.steps],
+        "ops": plan.choice.ops,
+        "notes": plan.notes,
+        "download_bytes": download,
+        "estimated_seconds": round(seconds),
+    }
+
+
+def plan_lines(plan: Plan, download: int, seconds: float) -> list[str]:
+    rows = []
+    for step in plan.steps:
+        package = step.job and step.job.package
+        detail = (
+            "for the base channel" if package and package.base else ", ".join(package.ops if package else ())
+        )
+        rows.append([step.action, step.package, step.version, _ORIGINS[step.origin] or detail])
+    estimate = (
+        f"Estimate: {download / 1e6:,.0f} MB to download, {roughly(seconds)} with {plan.parallel_jobs} jobs."
+    )
+    return [f"Plan for {plan.cell.id}", *columns(rows), estimate if plan.pending else "Nothing to build."]
+
+
+def check_lines(checks: Sequence[Check]) -> list[str]:
+    return columns([[check.status, check.name, check.detail] for check in checks])
+
+
+def tally(checks: Sequence[Check]) -> str:
+    counts = Counter(check.status for check in checks)
+    return ", ".join(
+        f"{counts[status]} {status}" for status in ("passed", "failed", "skipped") if counts[status]
+    )
+
+
+def record_json(record: BuildRecord, channel: Channel) -> dict[str, Any]:
+    shelf = channel.holder(record.path)
+    fields = {"package", "version", "build", "audit", "smoke", "smoke_mode", "gpu_tests_owed", "seconds"}
+    return {
+        **record.model_dump(include=fields),
+        "cell": None if record.base else record.cell.id,
+        "file": shelf.folder / record.path,
+        "published": shelf != channel.staging,
+    }
+
+
+def result_lines(record: BuildRecord, channel: Channel) -> list[str]:
+    shelf = channel.holder(record.path)
+    lines = [
+        f"{'In staging' if shelf == channel.staging else 'Published'}: {shelf.folder / record.path}",
+        f"  audit: {tally(record.audit)}; smoke tests ({record.smoke_mode}): {tally(record.smoke)}",
+    ]
+    skipped = (check for check in record.smoke if check.status == "skipped")
+    lines += [
+        f"  skipped {check.name}: {check.detail}"
+        for check in skipped
+        if check.name not in record.gpu_tests_owed
+    ]
+    if record.gpu_tests_owed:
+        lines.append(f"  GPU tests still owed: {', '.join(record.gpu_tests_owed)}. Run: nox -s smoke-gpu")
+    return lines
+
+
+def install_command(cell: Cell, channel: Channel) -> str:
+    """Works with micromamba in place of conda too."""
+    channels = [channel.main.folder.as_uri(), "conda-forge", channel.base.folder.as_uri()]
+    words = ["conda", "create", "-n", "kiln", "--override-channels", "--no-channel-priority"]
+    words += [word for name in channels for word in ("-c", name)]
+    # A login node has no driver to tell the solver of.
+    prefix = f"CONDA_OVERRIDE_CUDA={cell.cuda} " if cell.cuda else ""
+    return prefix + shlex.join([*words, cell.metapackage])
+
+
+def install_lines(cell: Cell, channel: Channel) -> list[str]:
+    where = "" if cell.arch == host.arch().name else f" on a {cell.arch} machine"
+    return [f"Install{where}:", f"  {install_command(cell, channel)}"]

@@ -1,0 +1,157 @@
+"""A request: every option, declared once for both the command line and kiln.toml."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+import tomli
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from torchkiln.errors import RefusedError, unknown_name
+
+FORMAT_VERSION = 1
+MAX_CONFIG_BYTES = 1 << 20
+
+
+def _word(value: object) -> object:
+    return str(value).strip().lower() if type(value) in (str, int) else value
+
+
+def _words(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple(dict.fromkeys(word for item in items for word in re.findall(r"[^\s,;]+", str(item).lower())))
+
+
+def _version_or_path(value: object) -> object:
+    return Path(value).expanduser() if isinstance(value, str) and "/" in value else _word(value)
+
+
+def _path(value: object) -> object:
+    return Path(value).expanduser() if isinstance(value, str) else value
+
+
+def _addresses(value: object) -> object:
+    return value.split() if isinstance(value, str) else value
+
+
+Word = Annotated[str | None, BeforeValidator(_word)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+VersionOrPath = Annotated[str | Path | None, BeforeValidator(_version_or_path)]
+Place = Annotated[Path, BeforeValidator(_path)]
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses)]
+
+
+def _option(default: Any, metavar: str, description: str) -> Any:
+    return Field(default, title=metavar, description=description)
+
+
+class MirrorSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    conda: Addresses = ()
+    debian: Addresses = ()
+    pypi: Addresses = ()
+
+
+class Request(BaseModel):
+    """What the user asked for. An option left at None is chosen by the planner."""
+
+    model_config = ConfigDict(frozen=True)
+
+    packages: Words = ()
+    arch: Word = _option(None, "NAME", "x86_64 or ppc64le. Default: this machine's.")
+    cpu: Word = _option(None, "LEVEL", "v2, v3 (default), v4; power8, power9 (default), power10.")
+    glibc: Word = _option(None, "X.Y", "The cluster's glibc. What needs a newer one is refused.")
+    gcc: VersionOrPath = _option(None, "N|PATH", "A major version, or the path of your own gcc.")
+    cuda: VersionOrPath = _option(None, "X.Y|PATH", "A version, your own toolkit, or none (default).")
+    gpu_arch: Words = _option((), "LIST", "GPU architectures, such as 7.0,8.0.")
+    python: Word = _option(None, "X.Y", "Default: 3.11.")
+    torch_version: Word = _option(None, "X.Y.Z", "The ready PyTorch. Default: the newest that fits.")
+    ops: Words = _option((), "LIST", "DeepSpeed ops, such as cpu_adam,async_io.")
+    builder: Annotated[Literal["rattler-build", "conda-build"], BeforeValidator(_word)] = _option(
+        "rattler-build", "NAME", "rattler-build (default) or conda-build."
+    )
+    channel_dir: Place = _option(Path("channel"), "DIR", "Default: ./channel.")
+    cache_dir: Place = _option(
+        platformdirs.user_cache_path("torchkiln"),
+        "DIR",
+        "Downloads, tools and the compiler cache. Default: ~/.cache/torchkiln.",
+    )
+    jobs: PositiveInt | None = _option(None, "N", "Compile jobs. Default: what cores and memory allow.")
+    offline: bool = _option(False, "", "Use only the lock file and the cache.")
+    refresh: bool = _option(False, "", "Resolve inputs again instead of taking the lock file's.")
+    require_gpu_tests: bool = _option(False, "", "Keep CUDA packages in staging until smoke --gpu.")
+    mirrors: MirrorSettings = MirrorSettings()
+
+    def command(self, verb: str = "build") -> str:
+        """The command line that asks for the same packages in the same cell."""
+        words = ["torchkiln", verb, *self.packages]
+        for name in CELL_OPTIONS:
+            if value := getattr(self, name):
+                words += [flag(name), ",".join(value) if isinstance(value, tuple) else str(value)]
+        return shlex.join(words)
+
+
+CELL_OPTIONS = ("arch", "cpu", "glibc", "gcc", "cuda", "gpu_arch", "python", "torch_version", "ops")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_request(flags: Mapping[str, Any], config: Path | None = None) -> Request:
+    """Flags over the settings in `config`, or in ./kiln.toml if there is one."""
+    if config is None and Path("kiln.toml").is_file():
+        config = Path("kiln.toml")
+    stored = _read_config(config) if config else {}
+    mirrors = {**stored.get("mirrors", {}), **flags.get("mirrors", {})}
+    return _validated({**stored, **flags, "mirrors": mirrors}, flag)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > MAX_CONFIG_BYTES:
+            raise RefusedError(f"{file} is larger than the limit of 1 MiB.")
+        # Floats stay text, or `python = 3.10` would mean 3.1.
+        document = tomli.loads(file.read_text(encoding="utf-8-sig"), parse_float=str)
+    except OSError as error:
+        raise RefusedError(f"Cannot read {file}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise RefusedError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomli.TOMLDecodeError as error:
+        line = error.doc.splitlines()[error.lineno - 1 : error.lineno]
+        raise RefusedError(f"{file} is not valid TOML: {error}: {''.join(line).strip()!r}") from error
+
+    settings = _known_keys(document, [*Request.model_fields, "version"], str(file))
+    if (version := str(settings.pop("version", FORMAT_VERSION))) != str(FORMAT_VERSION):
+        raise RefusedError(f"{file} has version = {version}, and this torchkiln reads {FORMAT_VERSION}.")
+    if isinstance(mirrors := settings.get("mirrors"), dict):
+        settings["mirrors"] = _known_keys(mirrors, list(MirrorSettings.model_fields), f"[mirrors] of {file}")
+    request = _validated(settings, lambda name: f"{file}: {name.replace('_', '-')}")
+    # A path in the file means the same from any working folder.
+    values = request.model_dump(exclude_unset=True)
+    return {name: file.parent / value if isinstance(value, Path) else value for name, value in values.items()}
+
+
+def _known_keys(table: Mapping[str, Any], names: list[str], place: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name not in names:
+            raise unknown_name(f"key in {place}:", key, [known.replace("_", "-") for known in names])
+        if name in settings:
+            raise RefusedError(f"{place} sets {key} twice, in two spellings.")
+        settings[name] = value
+    return settings
+
+
+def _validated(settings: Mapping[str, Any], describe: Callable[[str], str]) -> Request:
+    try:
+        return Request.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = describe(str(problem["loc"][0]))
+        raise RefusedError(f"{place} cannot be {problem['input']!r}. {problem['msg']}.") from error

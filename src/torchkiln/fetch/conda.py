@@ -1,0 +1,123 @@
+"""Solving and installing conda packages, with py-rattler."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import rattler
+from rattler.exceptions import GatewayError, InstallerError, SolverError
+from rattler.platform.subdir import SubdirLiteral
+
+from torchkiln import rules
+from torchkiln.errors import FetchError, SolveError
+from torchkiln.fetch.cache import Cache
+from torchkiln.fetch.mirrors import redact
+from torchkiln.fetch.sources import CondaPackage
+
+SUBDIRS = ("noarch", *(arch.subdir for arch in rules.ARCHES.values()))
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The machine that a solver is to assume."""
+
+    subdir: str
+    glibc: str
+    cuda: str | None = None
+
+    @property
+    def virtual_packages(self) -> list[rattler.GenericVirtualPackage]:
+        versions = {"__unix": "0", "__linux": "3.10", "__glibc": self.glibc, "__cuda": self.cuda}
+        return [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in versions.items()
+            if version
+        ]
+
+
+class Solver:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._gateway = rattler.Gateway(cache.root / "repodata", rattler.SourceConfig(sharded_enabled=False))
+
+    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaPackage]:
+        """The packages that meet `specs`. A name in an earlier channel hides that name in later ones."""
+        records = self._solve(specs, channels, platform, self._gateway, rattler.ChannelPriority.Strict)
+        packages = (CondaPackage(record.file_name, json.loads(record.to_json())) for record in records)
+        return sorted(packages, key=lambda package: package.name)
+
+    def install(
+        self, specs: Sequence[str], channels: Sequence[Path], platform: Platform, prefix: Path
+    ) -> None:
+        """Solve against channels on disk, and install the result."""
+        # A gateway of its own, since a gateway remembers an index and these channels change.
+        gateway = rattler.Gateway(self.cache.root / "repodata")
+        uris = [channel.resolve().as_uri() for channel in channels]
+        records = self._solve(specs, uris, platform, gateway, rattler.ChannelPriority.Flexible)
+        subdir = rattler.Subdir(platform.subdir)
+        try:
+            asyncio.run(
+                rattler.install(
+                    records,
+                    prefix,
+                    cache_dir=self.cache.packages,
+                    platform=subdir,
+                    execute_link_scripts=False,
+                    show_progress=False,
+                )
+            )
+        except InstallerError as error:
+            raise FetchError(f"Cannot install into {prefix}: {error}") from error
+
+    @staticmethod
+    def _solve(
+        specs: Sequence[str],
+        channels: Sequence[str],
+        platform: Platform,
+        gateway: rattler.Gateway,
+        priority: rattler.ChannelPriority,
+    ) -> list[rattler.RepoDataRecord]:
+        try:
+            return asyncio.run(
+                rattler.solve(
+                    channels,
+                    specs,
+                    gateway,
+                    platforms=[cast(SubdirLiteral, platform.subdir), "noarch"],
+                    virtual_packages=platform.virtual_packages,
+                    channel_priority=priority,
+                )
+            )
+        except SolverError as error:
+            wanted = f"{', '.join(specs)} on {platform.subdir} with glibc {platform.glibc}"
+            reason = "\n".join(line[:200] for line in str(error).splitlines()[:12])
+            raise SolveError(redact(f"No packages meet {wanted}:\n{reason}")) from error
+        except GatewayError as error:
+            raise FetchError(redact(f"Cannot read the index of {', '.join(channels)}: {error}")) from error
+
+
+def write_channel(
+    folder: Path, packages: Iterable[CondaPackage], locate: Callable[[CondaPackage], Path] | None = None
+) -> Path:
+    """A channel that offers exactly these packages, with links to their files if `locate` is given.
+
+    The entries are written as they were solved. Indexing the files would undo conda-forge's corrections.
+    """
+    indexes: dict[str, dict[str, Any]] = {
+        subdir: {"info": {"subdir": subdir}, "packages": {}, "packages.conda": {}} for subdir in SUBDIRS
+    }
+    for subdir in SUBDIRS:
+        (folder / subdir).mkdir(parents=True)
+    for package in {package.path: package for package in packages}.values():
+        section = "packages.conda" if package.file_name.endswith(".conda") else "packages"
+        indexes[package.entry["subdir"]][section][package.file_name] = package.entry
+        if locate:
+            (folder / package.path).symlink_to(locate(package).resolve())
+    for subdir, index in indexes.items():
+        (folder / subdir / "repodata.json").write_text(json.dumps(index), encoding="utf-8")
+    return folder

@@ -1,0 +1,112 @@
+"""Downloads into the cache, where a file is kept under its hash."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+from typing import TypeVar
+
+import requests
+from pypi_simple import NoSuchProjectError, PyPISimple, UnsupportedContentTypeError
+from requests.adapters import HTTPAdapter, Retry
+
+from torchkiln.config import MirrorSettings
+from torchkiln.errors import FetchError
+from torchkiln.fetch import mirrors
+from torchkiln.fetch.cache import Cache
+from torchkiln.fetch.sources import Registry, Source
+from torchkiln.files import replacing
+
+Result = TypeVar("Result")
+
+_TIMEOUT = (20, 180)
+_ADVICE = {
+    "conda": "If the mirror has dropped it, run again with --refresh.",
+    "debian": "If a point release has replaced it, run again with --refresh, or add a snapshot as a mirror.",
+    "pypi": "Check the pypi mirror.",
+}
+
+
+class Downloader:
+    def __init__(self, cache: Cache, settings: MirrorSettings, *, offline: bool = False) -> None:
+        self.cache = cache
+        self.settings = settings
+        self.offline = offline
+        self._cancelled = Event()
+        self._session = requests.Session()
+        retries = Retry(total=3, backoff_factor=0.3, status_forcelist=[429, 500, 502, 503, 504])
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retries))
+
+    def place(self, source: Source) -> Path:
+        return self.cache.root / "downloads" / source.sha256 / source.file_name
+
+    def missing(self, sources: Iterable[Source]) -> list[Source]:
+        return [source for source in dict.fromkeys(sources) if not self.place(source).exists()]
+
+    def get(self, source: Source) -> Path:
+        """The verified file, downloaded unless the cache has it."""
+        file = self.place(source)
+        if not file.exists():
+            with self.cache.lock(f"download-{source.sha256[:2]}"):
+                if not file.exists():
+                    self._from_mirrors(source.registry, source.path, lambda base: self._save(source, base))
+        return file
+
+    def get_all(self, sources: Iterable[Source]) -> None:
+        pool = ThreadPoolExecutor(4)
+        try:
+            list(pool.map(self.get, self.missing(sources)))
+        except BaseException:
+            self._cancelled.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self._cancelled.clear()
+
+    def read(self, registry: Registry, path: str) -> bytes:
+        """A small file that changes, and so has no hash to keep it under."""
+        return self._from_mirrors(registry, path, lambda base: self._open(f"{base}/{path}").content)
+
+    def _from_mirrors(self, registry: Registry, path: str, attempt: Callable[[str], Result]) -> Result:
+        if self.offline:
+            raise FetchError(f"{path} is not in the cache. Run `torchkiln fetch` where there is a network.")
+        problems = []
+        for base in mirrors.addresses(registry, self.settings):
+            try:
+                return attempt(base)
+            except (
+                requests.RequestException,
+                NoSuchProjectError,
+                UnsupportedContentTypeError,
+                FetchError,
+            ) as error:
+                problems.append(mirrors.redact(f"  {base}: {error}"))
+        raise FetchError("\n".join([f"Cannot fetch {path}:", *problems, _ADVICE[registry]]))
+
+    def _open(self, url: str) -> requests.Response:
+        response = self._session.get(url, stream=True, timeout=_TIMEOUT)
+        response.raise_for_status()
+        return response
+
+    def _save(self, source: Source, base: str) -> None:
+        url = self._on_pypi(source, base) if source.registry == "pypi" else f"{base}/{source.path}"
+        digest = hashlib.sha256()
+        with self._open(url) as response, replacing(self.place(source)) as part, part.open("wb") as sink:
+            for block in response.iter_content(1 << 20):
+                if self._cancelled.is_set():
+                    raise FetchError("cancelled")
+                digest.update(block)
+                sink.write(block)
+            if digest.hexdigest() != source.sha256:
+                raise FetchError(f"its sha256 is {digest.hexdigest()}, not {source.sha256}")
+
+    def _on_pypi(self, source: Source, base: str) -> str:
+        page = PyPISimple(base, session=self._session).get_project_page(
+            source.path.partition("/")[0], _TIMEOUT
+        )
+        for package in page.packages:
+            if package.filename == source.file_name:
+                return package.url
+        raise FetchError("the index does not list it")

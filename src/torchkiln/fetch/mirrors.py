@@ -1,0 +1,100 @@
+"""Finds the registries' addresses: in torchkiln's settings, or else in those of conda, apt and pip."""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from debian.deb822 import Deb822
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+from rattler import Channel
+
+from torchkiln.config import MirrorSettings
+from torchkiln.errors import RefusedError
+from torchkiln.fetch.sources import Registry
+from torchkiln.resources import table
+
+_APT_LINE = re.compile(r"^\s*deb\s+(?:\[[^]]*\]\s*)?(\S+)\s+(\S+)", re.MULTILINE)
+
+
+def addresses(registry: Registry, settings: MirrorSettings, etc: Path = Path("/etc")) -> list[str]:
+    """The addresses to try in turn, each without a closing slash."""
+    variable = f"TORCHKILN_{registry.upper()}_MIRROR"
+    clients = {"conda": _from_conda, "debian": _from_apt, "pypi": _from_pip}
+    found = getattr(settings, registry) or os.environ.get(variable, "").split() or clients[registry](etc)
+    setting = f"--mirror {registry}=URL, {variable}, or `{registry}` under [mirrors] in kiln.toml"
+    if not found:
+        raise RefusedError(
+            f"This needs a {registry} mirror, and apt here names none. Give one with {setting}."
+        )
+    for address in found:
+        if not address.startswith(("http://", "https://")):
+            raise RefusedError(
+                f"The {registry} mirror {redact(address)!r} is no HTTP address. Set {setting}."
+            )
+    return list(dict.fromkeys(address.rstrip("/") for address in found))
+
+
+def redact(text: str) -> str:
+    """Text without the passwords and conda tokens in its addresses."""
+    return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))
+
+
+def _from_apt(etc: Path) -> list[str]:
+    suites = table("debian")["known_suites"]
+    return [uri for uri, suite in _apt_sources(etc / "apt") if suite in suites and _is_debian(uri)]
+
+
+def _is_debian(uri: str) -> bool:
+    # Vendors' repositories use Debian's suite names too, but not at the top of a folder named for Debian.
+    return uri.startswith("http") and "/linux/" not in uri and "debian" in uri.rstrip("/").rpartition("/")[2]
+
+
+def _apt_sources(apt: Path) -> Iterator[tuple[str, str]]:
+    for file in [*apt.glob("sources.list"), *sorted(apt.glob("sources.list.d/*.list"))]:
+        yield from _APT_LINE.findall(file.read_text(encoding="utf-8-sig", errors="replace"))
+    for file in sorted(apt.glob("sources.list.d/*.sources")):
+        for stanza in Deb822.iter_paragraphs(file.read_bytes(), use_apt_pkg=False):
+            if stanza.get("Enabled", "yes").lower() != "no":
+                uris, suites = stanza.get("URIs", "").split(), stanza.get("Suites", "").split()
+                yield from ((uri, suite) for uri in uris for suite in suites)
+
+
+def _from_conda(etc: Path) -> list[str]:
+    home = Path.home()
+    files = [
+        etc / "conda/.condarc",
+        etc / "conda/condarc",
+        home / ".config/conda/.condarc",
+        home / ".condarc",
+    ]
+    settings: dict[str, Any] = {}
+    for file in filter(Path.is_file, [*files, home / ".mambarc", Path(os.environ.get("CONDARC", ""))]):
+        try:
+            settings.update(yaml.safe_load(file.read_bytes()) or {})
+        except (yaml.YAMLError, ValueError, TypeError) as error:
+            raise RefusedError(f"Cannot read conda's settings in {file}: {redact(str(error))}") from error
+    listed = [
+        url for url in settings.get("channels") or [] if re.fullmatch(r"http.*/conda-forge/?", str(url))
+    ]
+    server = (settings.get("custom_channels") or {}).get("conda-forge")
+    server = server or os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias")
+    return listed or [f"{server.rstrip('/')}/conda-forge" if server else Channel("conda-forge").base_url]
+
+
+def _from_pip(etc: Path) -> list[str]:
+    home = Path.home()
+    user = Path(os.environ.get("XDG_CONFIG_HOME", home / ".config"))
+    folders = [etc / "xdg/pip", etc, home / ".pip", user / "pip", Path(sys.prefix)]
+    files = [*(folder / "pip.conf" for folder in folders), Path(os.environ.get("PIP_CONFIG_FILE", ""))]
+    settings = configparser.RawConfigParser()
+    try:
+        settings.read(files, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError) as error:
+        raise RefusedError(f"Cannot read pip's settings: {redact(str(error))}") from error
+    found = [settings.get(section, "index-url", fallback=None) for section in ("install", "global")]
+    return [next(filter(None, [os.environ.get("PIP_INDEX_URL"), *found]), PYPI_SIMPLE_ENDPOINT)]

@@ -1,0 +1,135 @@
+"""The one way to inputs: resolves through the lock file, downloads into the cache, and sets up tools."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torchkiln import host
+from torchkiln.config import Request
+from torchkiln.errors import FetchError, SolveError
+from torchkiln.fetch import debian, lock, mirrors
+from torchkiln.fetch.cache import Cache
+from torchkiln.fetch.conda import Platform, Solver, write_channel
+from torchkiln.fetch.debs import unpack_deb
+from torchkiln.fetch.download import Downloader
+from torchkiln.fetch.sources import CondaPackage, Source
+from torchkiln.files import fingerprint
+
+# Tools are solved for the oldest supported system, so that a lock file serves every node of a site.
+TOOL_GLIBC = "2.17"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Conda or Debian packages that are installed together, in one folder of the cache."""
+
+    name: str
+    conda: tuple[CondaPackage, ...] = ()
+    debs: tuple[Source, ...] = ()
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*(package.source for package in self.conda), *self.debs]
+
+    @property
+    def hashes(self) -> list[str]:
+        return [source.sha256 for source in self.sources]
+
+
+class Store:
+    def __init__(self, request: Request) -> None:
+        self.cache = Cache(request.cache_dir)
+        self.downloader = Downloader(self.cache, request.mirrors, offline=request.offline)
+        self.solver = Solver(self.cache)
+        self.tool_platform = Platform(host.arch().subdir, TOOL_GLIBC)
+        self._request = request
+        self._lock_file = request.channel_dir / lock.FILE_NAME
+        self._known = {} if request.refresh else lock.Lock.open(self._lock_file).answers
+        self._new = lock.Lock()
+        self._debian = debian.DebianIndex(
+            self.downloader, lambda: self.install(self.tools("gnupg", "gnupg 2.4.*")) / "bin/gpgv"
+        )
+
+    def solve(
+        self, specs: Sequence[str], platform: Platform, own: Sequence[CondaPackage] = ()
+    ) -> list[CondaPackage]:
+        """The packages that meet `specs`: from `own`, which need not be built yet, or else conda-forge."""
+        question = {"specs": sorted(set(specs)), **asdict(platform), "own": sorted(item.pin for item in own)}
+
+        def ask() -> lock.Answer:
+            conda_forge = mirrors.addresses("conda", self._request.mirrors)[0]
+            with self.cache.scratch() as scratch:
+                channels = [write_channel(scratch, own).as_uri(), conda_forge]
+                try:
+                    return lock.Answer(question=question, conda=self.solver.solve(specs, channels, platform))
+                except SolveError as error:
+                    return lock.Answer(question=question, unsolvable=str(error))
+
+        answer = self._answer(question, ask)
+        if answer.unsolvable:
+            raise SolveError(answer.unsolvable)
+        return answer.conda
+
+    def debs(self, arch: str, roots: Sequence[str], follow: str = "") -> tuple[Source, ...]:
+        """Debian packages, `roots` first, with the dependencies whose names match the pattern `follow`."""
+        question = {"suite": debian.SUITE, "arch": arch, "packages": list(roots), "follow": follow}
+
+        def ask() -> lock.Answer:
+            return lock.Answer(question=question, debian=self._debian.resolve(arch, roots, follow))
+
+        return tuple(self._answer(question, ask).debian)
+
+    def tools(self, name: str, *specs: str) -> Bundle:
+        """Programs from conda-forge for this machine."""
+        return Bundle(name, conda=tuple(self.solve(specs, self.tool_platform)))
+
+    def save_lock(self) -> None:
+        if self._new.answers:
+            self._new.merge_into(self._lock_file)
+
+    def install(
+        self,
+        bundle: Bundle,
+        keep: Callable[[str], bool] = lambda _: True,
+        finish: Callable[[Path], object] = lambda _: None,
+    ) -> Path:
+        """The bundle's folder. `keep` chooses among the files of Debian packages; `finish` runs once."""
+
+        def make(folder: Path) -> None:
+            self.downloader.get_all(bundle.sources)
+            if bundle.conda:
+                self.make_environment(
+                    folder, [item.pin for item in bundle.conda], self.tool_platform, bundle.conda
+                )
+            for deb in bundle.debs:
+                unpack_deb(self.downloader.get(deb), folder, keep)
+            finish(folder)
+
+        return self.cache.once(bundle.name, bundle.hashes, make)
+
+    def make_environment(
+        self,
+        prefix: Path,
+        specs: Sequence[str],
+        platform: Platform,
+        locked: Sequence[CondaPackage],
+        channels: Sequence[Path] = (),
+    ) -> None:
+        """Solve and install `specs`, from channels on disk and the locked packages of conda-forge."""
+        self.downloader.get_all(package.source for package in locked)
+        with self.cache.scratch() as scratch:
+            write_channel(scratch, locked, lambda package: self.downloader.place(package.source))
+            self.solver.install(specs, [*channels, scratch], platform, prefix)
+
+    def _answer(self, question: dict[str, Any], ask: Callable[[], lock.Answer]) -> lock.Answer:
+        key = fingerprint(question)[:16]
+        if key not in self._known:
+            if self._request.offline:
+                wanted = ", ".join(question.get("specs") or question["packages"])
+                raise FetchError(
+                    f"{self._lock_file} has no entry for {wanted}. "
+                    "Run `torchkiln fetch` with the same options where there is a network."
+                )
+            self._known[key] = self._new.answers[key] = ask()
+        return self._known[key]

@@ -1,0 +1,141 @@
+"""Takes a plan through fetching, building, auditing and smoke testing to the channel."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchkiln.audit.run import audit
+from torchkiln.build.builder import build, work_name
+from torchkiln.checks import Check, failures
+from torchkiln.errors import ChecksFailedError, RefusedError
+from torchkiln.fetch.sources import Source
+from torchkiln.fetch.store import Store
+from torchkiln.plan.jobs import Job
+from torchkiln.plan.packages import modules_of
+from torchkiln.plan.planner import Plan
+from torchkiln.progress import Progress
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.record import BuildRecord
+from torchkiln.smoke import runner
+
+FETCH = "Fetch"
+_DOWNLOAD_BYTES_PER_SECOND = 40e6
+_UNPACK_BYTES_PER_SECOND = 12e6
+# A download is kept, and unpacks to about this many times its size.
+_DISK_PER_DOWNLOAD = 4
+
+
+def _title(stage: str, job: Job) -> str:
+    return f"{stage} {job.package.name} {job.package.version}"
+
+
+def estimates(plan: Plan, store: Store) -> dict[str, float]:
+    """The expected seconds of each task of a run, by title, if the compiler cache has nothing."""
+    counted: set[Source] = set()
+    tasks = {FETCH: download_size(plan, store) / _DOWNLOAD_BYTES_PER_SECOND}
+    for job in plan.pending:
+        package = job.package
+        new = set(store.downloader.missing(job.sources)) - counted
+        counted |= new
+        unpacking = sum(source.size for source in new) / _UNPACK_BYTES_PER_SECOND
+        # Few ops have more than a handful of files to compile side by side.
+        compiling = package.compile_seconds / min(plan.parallel_jobs, 4)
+        tasks[_title("Build", job)] = unpacking + package.serial_seconds + compiling
+        tasks[_title("Audit", job)] = 3
+        if not package.base:
+            tasks[_title("Smoke test", job)] = (25 if package.ops else 2) * (5 if job.emulator else 1)
+    return tasks
+
+
+def download_size(plan: Plan, store: Store) -> int:
+    return sum(source.size for source in store.downloader.missing(plan.sources(plan.pending)))
+
+
+def fetch(plan: Plan, jobs: list[Job], store: Store, progress: Progress) -> None:
+    store.save_lock()
+    if not (missing := store.downloader.missing(plan.sources(jobs))):
+        return
+    store.cache.root.mkdir(parents=True, exist_ok=True)
+    needed = sum(source.size for source in missing) * _DISK_PER_DOWNLOAD
+    if needed > (free := shutil.disk_usage(store.cache.root).free):
+        raise RefusedError(
+            f"This needs about {needed / 1e9:.1f} GB in {store.cache.root}, which has {free / 1e9:.1f} GB free. "
+            "Make room, or move the cache with --cache-dir."
+        )
+    with progress.task(FETCH):
+        store.downloader.get_all(missing)
+
+
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    store: Store
+    channel: Channel
+    progress: Progress
+
+    def execute(self) -> list[BuildRecord]:
+        """The records of all the plan's packages, once each is published or waits for a GPU."""
+        plan, channel = self.plan, self.channel
+        if plan.pending:
+            channel.create()
+            runner.export_suite(channel.folder / "smoke.pyz")
+        fetch(plan, plan.pending, self.store, self.progress)
+        records = []
+        for job in plan.jobs:
+            shelf, path = channel.shelf_for(job.package.base), job.result.path
+            with self.store.cache.lock(work_name(job)):
+                # Another run may have published it since the plan was made.
+                record = shelf.record(path) if shelf.has(path) else self._make(job)
+            if not record.base and shelf.has(path):
+                channel.select([record])
+            records.append(record)
+        return records
+
+    def _make(self, job: Job) -> BuildRecord:
+        channel, path = self.channel, job.result.path
+        log = self.store.cache.new_log(work_name(job))
+        if not channel.staging.has(path):
+            with self.progress.task(_title("Build", job)):
+                build(job, self.plan, self.store, channel, log, self.progress.note)
+        record = channel.staging.record(path)
+        with self.store.cache.scratch() as scratch:
+            record = self._audit(job, record, scratch)
+            if not record.base:
+                record = self._smoke(job, record, scratch / "env", log)
+        if not (record.gpu_tests_owed and self.plan.choice.request.require_gpu_tests):
+            channel.promote(record)
+        return record
+
+    def _audit(self, job: Job, record: BuildRecord, scratch: Path) -> BuildRecord:
+        package, started = job.package, time.monotonic()
+        with self.progress.task(_title("Audit", job)):
+            runner.install(record, self.store, self.channel, scratch / "env")
+            checks = audit(
+                self.channel.staging.folder / record.path,
+                package.cell,
+                modules=modules_of(package.name, package.version, package.ops, package.cell),
+                environment=scratch / "env",
+                cuobjdump=package.toolchain.install(self.store).cuobjdump if package.toolchain else None,
+                scratch=scratch,
+            )
+        return self._judge(record.model_copy(update={"audit": checks}), "audit", checks, started, None)
+
+    def _smoke(self, job: Job, record: BuildRecord, prefix: Path, log: Path) -> BuildRecord:
+        started = time.monotonic()
+        with self.progress.task(_title("Smoke test", job)):
+            record = runner.smoke_test(record, prefix, self.store, log, on_line=self.progress.note)
+        return self._judge(record, "smoke", record.smoke, started, log)
+
+    def _judge(
+        self, record: BuildRecord, stage: str, checks: list[Check], started: float, log: Path | None
+    ) -> BuildRecord:
+        record = record.model_copy(
+            update={"seconds": {**record.seconds, stage: round(time.monotonic() - started)}}
+        )
+        self.channel.update(record)
+        if failed := failures(checks):
+            raise ChecksFailedError(
+                f"{record.path} failed its {stage} checks and stays in staging", failed, log
+            )
+        return record

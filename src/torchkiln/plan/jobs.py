@@ -1,0 +1,141 @@
+"""Resolves a package into a job: its exact inputs, and a build string that hashes them all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from torchkiln import resources
+from torchkiln.errors import SolveError
+from torchkiln.fetch.conda import Platform
+from torchkiln.fetch.sources import CondaPackage, Source
+from torchkiln.fetch.store import Bundle, Store
+from torchkiln.files import fingerprint, sha256_of, tree_hashes
+from torchkiln.plan.packages import Package, Supplier
+from torchkiln.plan.recipe import Recipe, name_of, render
+from torchkiln.toolchain.qemu import Emulator, resolve_emulator
+
+
+@dataclass(frozen=True)
+class Job:
+    """`needs` are our own packages that it depends on, in build order.
+
+    `build_tools` and `environment` are from conda-forge: what builds it, and what it is linked and tested with
+    on `platform`.
+    """
+
+    package: Package
+    build: str
+    recipe: Recipe
+    platform: Platform
+    needs: tuple["Job", ...]
+    build_tools: tuple[CondaPackage, ...]
+    environment: tuple[CondaPackage, ...]
+    emulator: Emulator | None
+
+    @property
+    def result(self) -> CondaPackage:
+        """The package that it will make, as far as a solver needs to know it."""
+        name, version = self.package.name, self.package.version
+        entry = {"name": name, "version": version, "build": self.build, "build_number": 0}
+        subdir = "noarch" if self.recipe.noarch else self.platform.subdir
+        facts = {"subdir": subdir, "depends": self.recipe.requirements("run")}
+        return CondaPackage(f"{name}-{version}-{self.build}.conda", {**entry, **facts})
+
+    @property
+    def sources(self) -> list[Source]:
+        """All that must be in the cache to build, audit and test it."""
+        package = self.package
+        bundles = [
+            Bundle(package.name, conda=(*self.build_tools, *self.environment)),
+            *package.debs,
+            *(package.toolchain.bundles if package.toolchain else ()),
+            *(self.emulator.bundles if self.emulator else ()),
+        ]
+        return [*package.sources, *(source for bundle in bundles for source in bundle.sources)]
+
+
+class Resolver:
+    """Applies the reuse rule to dependencies.
+
+    A name in `always` is supplied by our recipe. One in `fallback` is, only if conda-forge has nothing that fits.
+    """
+
+    def __init__(
+        self, store: Store, builder: str, always: Mapping[str, Supplier], fallback: Mapping[str, Supplier]
+    ) -> None:
+        self._store = store
+        self._builder = builder
+        self._always = always
+        self._all = {**fallback, **always}
+        self._supplied: dict[str, Job] = {}
+
+    def resolve(self, package: Package) -> Job:
+        try:
+            return self._resolve(package, self._always)
+        except SolveError:
+            return self._resolve(package, self._all)
+
+    def _supply(self, name: str) -> Job:
+        if name not in self._supplied:
+            self._supplied[name] = self._resolve(self._all[name](), self._all)
+        return self._supplied[name]
+
+    def _resolve(self, package: Package, suppliers: Mapping[str, Supplier]) -> Job:
+        cell, store = package.cell, self._store
+        context = {
+            **package.context,
+            "name": package.name,
+            "version": package.version,
+            "sources": [source.file_name for source in package.sources],
+            "patches": [patch.name for patch in package.patches],
+        }
+        draft = render(package.recipe, context)
+        specs = draft.requirements("host", "run")
+        direct = (
+            [] if draft.noarch else [self._supply(name) for name in map(name_of, specs) if name in suppliers]
+        )
+        needs = in_order(direct)
+        # A dependency may need a newer glibc than the package itself. It is then tested on that one.
+        floors = [job.platform.glibc for job in needs]
+        platform = Platform(cell.target.subdir, max([cell.glibc, *floors], key=Version), cell.cuda)
+        if draft.noarch:
+            platform = store.tool_platform
+
+        tools = draft.requirements("build")
+        native = platform.subdir == store.tool_platform.subdir and not needs
+        # One answer for both environments of a native build, or the engine could mix the two.
+        solved = store.solve([*specs, *tools] if native else specs, platform, [job.result for job in needs])
+        own = {job.package.name for job in needs}
+        environment = tuple(item for item in solved if item.name not in own)
+        build_tools = () if native or not tools else store.tools("build", *tools).conda
+
+        context["pins"] = [item.pin for item in solved if item.name in package.pinned]
+        emulator = None if package.base else resolve_emulator(store, cell, platform.glibc)
+        job = Job(
+            package, "", render(package.recipe, context), platform, needs, build_tools, environment, emulator
+        )
+        build = package.build_pattern.format(self._hash(job))
+        return replace(job, build=build, recipe=render(package.recipe, {**context, "build_string": build}))
+
+    def _hash(self, job: Job) -> str:
+        package = job.package
+        debs = [deb for bundle in package.debs for deb in bundle.debs]
+        inputs = {
+            "recipe": job.recipe.document,
+            "scripts": [tree_hashes(job.recipe.folder), tree_hashes(resources.RECIPES / "common")],
+            "tree": package.tree and tree_hashes(package.tree),
+            "patches": [sha256_of(patch) for patch in package.patches],
+            "sources": [source.sha256 for source in (*package.sources, *debs)],
+            "variables": package.variables,
+            "toolchain": package.toolchain and package.toolchain.identity,
+            "conda": sorted(item.source.sha256 for item in (*job.build_tools, *job.environment)),
+            "needs": [need.result.pin for need in job.needs],
+            "cell": job.result.entry["subdir"] if package.base else [package.cell.id, self._builder],
+        }
+        return fingerprint(inputs)[:10]
+
+
+def in_order(jobs: list[Job]) -> tuple[Job, ...]:
+    """The jobs and what they need, each once, and each after its needs."""
+    return tuple({item.package.name: item for job in jobs for item in (*job.needs, job)}.values())

@@ -1,0 +1,107 @@
+"""Makes the plan for a request: the packages to reuse or build, in order."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from torchkiln import host
+from torchkiln.build.engine import resolve_engine
+from torchkiln.cell import Cell
+from torchkiln.errors import RefusedError, SolveError
+from torchkiln.fetch import debian
+from torchkiln.fetch.sources import Source
+from torchkiln.fetch.store import Bundle, Store
+from torchkiln.plan import packages
+from torchkiln.plan.choice import Choice
+from torchkiln.plan.jobs import Job, Resolver, in_order
+from torchkiln.publish.channel import Channel
+
+
+@dataclass(frozen=True)
+class Step:
+    """`job` is None for a package of conda-forge's."""
+
+    package: str
+    version: str
+    build: str
+    action: Literal["build", "reuse"]
+    origin: Literal["source", "staging", "channel", "conda-forge"]
+    job: Job | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    choice: Choice
+    steps: tuple[Step, ...]
+    engine: Bundle
+    notes: tuple[str, ...]
+
+    @property
+    def cell(self) -> Cell:
+        return self.choice.cell
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [step.job for step in self.steps if step.job]
+
+    @property
+    def pending(self) -> list[Job]:
+        """The jobs whose package is not in the channel yet."""
+        return [step.job for step in self.steps if step.job and step.origin != "channel"]
+
+    @property
+    def parallel_jobs(self) -> int:
+        return self.choice.request.jobs or host.default_jobs()
+
+    def sources(self, jobs: list[Job]) -> list[Source]:
+        engine = self.engine.sources if jobs else []
+        return list(dict.fromkeys([*engine, *(source for job in jobs for source in job.sources)]))
+
+
+def make_plan(choice: Choice, store: Store, channel: Channel) -> Plan:
+    cell, builder = choice.cell, choice.request.builder
+    base = packages.debian_base(store, choice) if cell.arch == "ppc64le" else {}
+    quick_route = choice.ready is not None and choice.ready.origin == "debian"
+    fallback: dict[str, packages.Supplier] = {
+        "hjson-py": partial(packages.hjson, cell),
+        **(base if cell.python == debian.PYTHON else {}),
+    }
+    resolver = Resolver(store, builder, base if quick_route else {}, fallback)
+    try:
+        wanted = [resolver.resolve(packages.probe(store, choice))]
+        if choice.deepspeed and choice.ready:
+            wanted.append(resolver.resolve(packages.deepspeed(store, choice, choice.deepspeed, choice.ready)))
+    except SolveError as error:
+        raise RefusedError(f"The conda mirror lacks what {cell.id} needs. {error}") from error
+
+    steps = []
+    for job in in_order(wanted):
+        torch = [item for item in job.environment if item.name == "pytorch"]
+        steps += [
+            Step(item.name, item.version, item.entry["build"], "reuse", "conda-forge") for item in torch
+        ]
+        steps.append(_step(job, channel))
+    return Plan(choice, tuple(steps), resolve_engine(store, builder), _notes(choice, wanted[0]))
+
+
+def _step(job: Job, channel: Channel) -> Step:
+    step = partial(Step, job.package.name, job.package.version, job.build, job=job)
+    if channel.shelf_for(job.package.base).has(job.result.path):
+        return step("reuse", "channel")
+    return step("reuse", "staging") if channel.staging.has(job.result.path) else step("build", "source")
+
+
+def _notes(choice: Choice, probe: Job) -> tuple[str, ...]:
+    cell = choice.cell
+    if choice.ready and choice.ready.origin == "debian":
+        return (
+            f"This is the quick route, on Debian's PyTorch {cell.torch}: it has no CUDA and needs glibc {cell.glibc}.",
+            "A RHEL cluster needs PyTorch from source, for which this release has no recipe yet: "
+            f"nox -s build-{cell.arch} -- pytorch deepspeed --glibc 2.17 --cuda 12.4 --gpu-arch 7.0",
+        )
+    if probe.platform.glibc != cell.glibc:
+        return (
+            f"probe is audited for glibc {cell.glibc}, but tested on {probe.platform.glibc} with Debian's Python: "
+            f"the conda mirror has no complete Python for {cell.arch}.",
+        )
+    return ()

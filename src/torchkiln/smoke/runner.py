@@ -1,0 +1,114 @@
+"""Runs the smoke suite in an environment."""
+
+import json
+import shutil
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from torchkiln import host, process, resources
+from torchkiln.checks import Check
+from torchkiln.errors import CommandError, KilnError, RefusedError
+from torchkiln.fetch.store import Store
+from torchkiln.files import replacing
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.record import BuildRecord, SmokeMode
+from torchkiln.smoke.suite.harness import NO_GPU
+from torchkiln.toolchain.qemu import resolve_emulator
+
+_BUILD_TOOLS = ("cc", "c++", "gcc", "g++", "nvcc", "ninja")
+# What the scheduler and the site set so that a job finds its GPUs and their driver.
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")
+
+
+def export_suite(file: Path) -> Path:
+    """Write the suite as one file that any Python runs."""
+    with replacing(file) as part, zipfile.ZipFile(part, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", "from kiln_smoke.__main__ import main\n\nraise SystemExit(main())\n")
+        for module in sorted((resources.PACKAGE / "smoke/suite").glob("*.py")):
+            archive.writestr(f"kiln_smoke/{module.name}", module.read_bytes())
+    return file
+
+
+def install(record: BuildRecord, store: Store, channel: Channel, prefix: Path) -> None:
+    """A new environment with this package, solved from the channel."""
+    shelves = [shelf.folder for shelf in channel.shelves.values()]
+    store.make_environment(prefix, [record.pin, *record.needs], record.platform, record.environment, shelves)
+
+
+def run_suite(
+    prefix: Path,
+    arguments: Sequence[str],
+    scratch: Path,
+    log: Path,
+    on_line: Callable[[str], None] | None = None,
+) -> list[Check]:
+    """Only the environment's own programs are on PATH."""
+    python, report = prefix.absolute() / "bin/python", scratch / "report.json"
+    if not python.exists():
+        raise RefusedError(f"{prefix} is not a Python environment: it has no bin/python.")
+    variables = {
+        **process.base_environment(),
+        **(process.inherited(*_GPU_VARIABLES) if "--gpu" in arguments else {}),
+        "PATH": str(python.parent),
+        "HOME": str(scratch),
+    }
+    command: process.Command = [python, export_suite(scratch / "smoke.pyz"), "--report", report, *arguments]
+    try:
+        process.run(command, log, env=variables, cwd=scratch, on_line=on_line)
+    except CommandError as error:
+        if not report.exists():
+            return [Check("suite", "failed", f"it ended before reporting: {error}")]
+    return [
+        Check(row["name"], row["status"], row["detail"]) for row in json.loads(report.read_bytes())["checks"]
+    ]
+
+
+def smoke_test(
+    record: BuildRecord,
+    prefix: Path,
+    store: Store,
+    log: Path,
+    *,
+    gpu: bool = False,
+    on_line: Callable[[str], None] | None = None,
+) -> BuildRecord:
+    """The record with the results of testing its package, which is installed in a throw-away `prefix`."""
+    cell = record.cell
+    if reason := why_not_here(record):
+        owed = [f"{record.package}.*"] if cell.cuda else []
+        return record.model_copy(
+            update={"smoke": [Check(record.package, "skipped", reason)], "gpu_tests_owed": owed}
+        )
+    if found := [name for name in _BUILD_TOOLS if shutil.which(name, path=prefix / "bin")]:
+        raise KilnError(
+            f"The environment of {record.package} holds {', '.join(found)}, so it proves nothing."
+        )
+
+    mode: SmokeMode = "run on a GPU" if gpu else "run"
+    expected = {"arch": cell.arch, "gcc": cell.gcc, "cuda": cell.cuda, "gpu_archs": cell.gpu_archs}
+    arguments = [
+        record.package,
+        "--expect",
+        json.dumps({**expected, "simd": cell.cpu_level.simd, "ops": record.ops}),
+    ]
+    if emulator := resolve_emulator(store, cell, record.platform.glibc):
+        emulator.wrap_programs(store, prefix)
+        mode = "run under emulation"
+    arguments += ["--emulated"] * bool(emulator) + ["--gpu"] * gpu
+    with store.cache.scratch() as scratch:
+        checks = run_suite(prefix, arguments, scratch, log, on_line)
+    owed = [check.name for check in checks if check.detail == NO_GPU]
+    return record.model_copy(update={"smoke": checks, "smoke_mode": mode, "gpu_tests_owed": owed})
+
+
+def why_not_here(record: BuildRecord) -> str | None:
+    """The reason that this machine cannot run a package, even under emulation."""
+    cell = record.cell
+    if cell.arch != host.arch().name:
+        return None if host.arch().name == "x86_64" else f"this machine cannot run {cell.arch} programs"
+    if not host.runs(cell.cpu_level):
+        return f"this machine's processor lacks the instructions of {cell.cpu_level.flags}"
+    if not host.has_glibc(record.platform.glibc):
+        return f"this machine's glibc is older than {record.platform.glibc}"
+    return None

@@ -1,0 +1,67 @@
+"""Integration tests use real compilers, solvers and registries, and share the user's torchkiln cache."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from torchkiln.config import Request
+from torchkiln.fetch.store import Store
+from torchkiln.plan.choice import choose
+from torchkiln.toolchain.compilers import make_toolchain
+from torchkiln.toolchain.cuda import resolve_cuda
+from torchkiln.toolchain.gcc import resolve_gcc
+
+
+@pytest.fixture(scope="session")
+def cache_dir():
+    return Path(os.environ.get("TORCHKILN_CACHE_DIR") or Request().cache_dir).absolute()
+
+
+@pytest.fixture(scope="session")
+def store(cache_dir, tmp_path_factory):
+    return Store(Request(cache_dir=cache_dir, channel_dir=tmp_path_factory.mktemp("unused")))
+
+
+@pytest.fixture(scope="session")
+def toolchains(store):
+    @functools.cache
+    def install(arch="x86_64", gcc="13", cuda=None):
+        cell = choose(Request(packages=["probe"], arch=arch, gcc=gcc, cuda=cuda)).cell
+        toolkit = resolve_cuda(store, cell, None, math_libraries=False)
+        return make_toolchain(store, resolve_gcc(store, cell.target, cell.gcc), toolkit).install(store)
+
+    return install
+
+
+@dataclass(frozen=True)
+class Kiln:
+    """The command line, in a process of its own, with one cache and one channel."""
+
+    cache: Path
+    channel: Path
+
+    def command(self, *arguments):
+        places = ["--cache-dir", self.cache, "--channel-dir", self.channel]
+        return [sys.executable, "-m", "torchkiln", *map(str, [*arguments, *places])]
+
+    def __call__(self, *arguments, status=0, **options):
+        done = subprocess.run(self.command(*arguments, "--json"), capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="session")
+def kiln(cache_dir, tmp_path_factory):
+    """Its channel is shared by the whole session, so that a package is built once."""
+    return Kiln(cache_dir, tmp_path_factory.mktemp("shared") / "channel")
+
+
+@pytest.fixture
+def new_kiln(cache_dir, tmp_path):
+    return Kiln(cache_dir, tmp_path / "channel")
