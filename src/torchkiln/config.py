@@ -85,6 +85,8 @@ class Request(BaseModel):
     refresh: bool = _option(False, "", "Resolve inputs again instead of taking the lock file's.")
     require_gpu_tests: bool = _option(False, "", "Keep CUDA packages in staging until smoke --gpu.")
     mirrors: MirrorSettings = MirrorSettings()
+    # The [site] table of kiln.toml, which the cluster commands read.
+    site: dict[str, Any] = {}
 
     def command(self, verb: str = "build") -> str:
         """The command line that asks for the same packages in the same cell."""

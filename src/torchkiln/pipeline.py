@@ -60,7 +60,7 @@ def fetch(plan: Plan, jobs: list[Job], store: Store, progress: Progress) -> None
     needed = sum(source.size for source in missing) * _DISK_PER_DOWNLOAD
     if needed > (free := shutil.disk_usage(store.cache.root).free):
         raise RefusedError(
-            f"This needs about {needed / 1e9:.1f} GB in {store.cache.root}, which has {free / 1e9:.1f} GB free. "
+            f"This needs about {needed / 1e9:.1f} GB in {store.cache.root}, which has {free / 1e9:.1f} GB. "
             "Make room, or move the cache with --cache-dir."
         )
     with progress.task(FETCH):

@@ -92,7 +92,7 @@ class PinnedDeb(Row):
 
 
 class Toolkit(Row):
-    """A CUDA toolkit's programs and its libraries each come from conda-forge, or from the Debian packages given."""
+    """Programs and libraries each come from conda-forge, unless Debian packages are given."""
 
     arch: str
     cuda: str

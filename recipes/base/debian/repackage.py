@@ -1,7 +1,7 @@
 """Move unpacked Debian packages into a conda prefix: repackage.py NAME TRIPLE SOURCES PREFIX.
 
-All of SOURCES/own is taken. Of SOURCES/libraries, only the shared libraries that those files load are. These go
-to lib/debian, where they cannot collide with conda-forge's.
+All of SOURCES/own is taken. Of SOURCES/libraries, only the shared libraries that those files load are.
+These go to lib/debian, where they cannot collide with conda-forge's.
 """
 
 from __future__ import annotations

@@ -57,7 +57,7 @@ def _modules(metadata: Metadata, cell: Cell, ops: tuple[str, ...]) -> tuple[Modu
 def _dependencies(
     metadata: Metadata, cell: Cell, store: Store, channel: Channel, prefix: Path
 ) -> Path | None:
-    """An environment with what a conda package declares. Without one, the library check says it was skipped."""
+    """An environment with what a conda package declares. Without one, the library check is skipped."""
     specs = [spec for spec in metadata.depends if not spec.startswith("__")]
     if metadata.kind != "conda" or not specs:
         return None

@@ -75,3 +75,6 @@ def build(request: Request, output: Output) -> None:
             "install": views.install_command(cell, channel) if published else None,
         }
     )
+
+
+COMMANDS = (plan, fetch, build)

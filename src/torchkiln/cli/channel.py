@@ -85,3 +85,6 @@ def verify(request: Request, output: Output) -> int:
     output.say(*problems, f"{count} packages checked, {len(problems)} with a problem.")
     output.document({"checked": count, "problems": problems})
     return int(bool(problems))
+
+
+COMMANDS = (env, channel)

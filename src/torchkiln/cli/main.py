@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become messages and exit statuses."""
 
+import importlib
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -7,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from torchkiln.cli import build, channel, verify
+import torchkiln.cli
 from torchkiln.cli.options import Output
 from torchkiln.errors import KilnError, RefusedError
 
@@ -20,16 +22,10 @@ def cli() -> None:
     """Build, audit, test and publish DeepSpeed's fused ops for x86_64 and ppc64le clusters."""
 
 
-for command in (
-    build.plan,
-    build.fetch,
-    build.build,
-    verify.smoke,
-    verify.audit,
-    channel.env,
-    channel.channel,
-):
-    cli.add_command(command)
+# A module of this package offers its commands as COMMANDS.
+for _module in pkgutil.iter_modules(torchkiln.cli.__path__, "torchkiln.cli."):
+    for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
+        cli.add_command(_command)
 
 
 def run(arguments: Sequence[str]) -> int:

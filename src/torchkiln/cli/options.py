@@ -38,7 +38,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def takes_request(function: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give a command every option of a request. It is called with the request, an Output and its own options."""
+    """Give a command every option of a request. It gets the request, an Output and its own options."""
 
     @functools.wraps(function)
     def command(*, config: Path | None, mirror: tuple[str, ...], as_json: bool, **given: Any) -> int | None:

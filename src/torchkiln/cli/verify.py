@@ -89,9 +89,12 @@ def _test(
 @click.argument("file", type=click.Path(path_type=Path, exists=True, dir_okay=False))
 @takes_request
 def audit(request: Request, output: Output, file: Path) -> int:
-    """Check a conda package or a wheel against a cell: the one that the options give, or else its record's."""
+    """Check a conda package or a wheel against the cell that the options give, or else its record's."""
     with Progress(output.progress).task(f"Audit {file.name}"):
         cell, checks = audit_file(file, request)
     output.say(f"{file.name} against {cell.id}", *views.check_lines(checks), views.tally(checks))
     output.document({"cell": views.cell_json(cell), "checks": [asdict(check) for check in checks]})
     return int(bool(failures(checks)))
+
+
+COMMANDS = (smoke, audit)

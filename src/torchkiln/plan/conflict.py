@@ -32,15 +32,15 @@ def alternatives(option: str, versions: Iterable[str], wanted: str) -> list[dict
 
 def nearest(request: Request, attempt: Callable[[Request], object]) -> Request | None:
     """The request that `attempt` accepts after the fewest edits."""
-    pending, seen = deque([request]), {request}
+    pending, seen = deque([request]), {request.command()}
     while pending and len(seen) < _MOST_TRIES:
         candidate = pending.popleft()
         try:
             attempt(candidate)
         except ConflictError as conflict:
             edited = [candidate.model_copy(update=change) for change in conflict.changes]
-            pending += [item for item in edited if item not in seen]
-            seen.update(edited)
+            pending += [item for item in edited if item.command() not in seen]
+            seen.update(item.command() for item in edited)
         except RefusedError:
             continue
         else:

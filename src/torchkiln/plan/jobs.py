@@ -20,8 +20,8 @@ from torchkiln.toolchain.qemu import Emulator, resolve_emulator
 class Job:
     """`needs` are our own packages that it depends on, in build order.
 
-    `build_tools` and `environment` are from conda-forge: what builds it, and what it is linked and tested with
-    on `platform`.
+    `build_tools` and `environment` are from conda-forge: what builds it, and what it is linked and tested
+    with on `platform`.
     """
 
     package: Package
@@ -58,7 +58,7 @@ class Job:
 class Resolver:
     """Applies the reuse rule to dependencies.
 
-    A name in `always` is supplied by our recipe. One in `fallback` is, only if conda-forge has nothing that fits.
+    A name in `always` is supplied by our recipe. One in `fallback` is only if conda-forge has no fit.
     """
 
     def __init__(

@@ -95,13 +95,14 @@ def _notes(choice: Choice, probe: Job) -> tuple[str, ...]:
     cell = choice.cell
     if choice.ready and choice.ready.origin == "debian":
         return (
-            f"This is the quick route, on Debian's PyTorch {cell.torch}: it has no CUDA and needs glibc {cell.glibc}.",
+            f"This is the quick route, on Debian's PyTorch {cell.torch}: "
+            f"it has no CUDA and needs glibc {cell.glibc}.",
             "A RHEL cluster needs PyTorch from source, for which this release has no recipe yet: "
             f"nox -s build-{cell.arch} -- pytorch deepspeed --glibc 2.17 --cuda 12.4 --gpu-arch 7.0",
         )
     if probe.platform.glibc != cell.glibc:
         return (
-            f"probe is audited for glibc {cell.glibc}, but tested on {probe.platform.glibc} with Debian's Python: "
-            f"the conda mirror has no complete Python for {cell.arch}.",
+            f"probe is audited for glibc {cell.glibc}, but tested on {probe.platform.glibc} with "
+            f"Debian's Python: the conda mirror has no complete Python for {cell.arch}.",
         )
     return ()

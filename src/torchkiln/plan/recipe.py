@@ -30,7 +30,7 @@ class Recipe:
 
 
 def render(name: str, context: Mapping[str, Any]) -> Recipe:
-    """`context` overrides the recipe's own. An item that is a whole list is spliced into the list it is in."""
+    """`context` overrides the recipe's own. A list that is an item of a list is spliced in."""
     folder = resources.RECIPES / name
     document = yaml.safe_load((folder / "recipe.yaml").read_bytes())
     return Recipe(folder, _render(document, {**document.pop("context", {}), **context}))

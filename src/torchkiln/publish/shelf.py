@@ -1,4 +1,4 @@
-"""One conda channel on disk. A package is on it once its index names it, and the index is replaced in one step."""
+"""One conda channel on disk. A package is on it once its index, which is replaced in one step, names it."""
 
 import asyncio
 import json
