@@ -21,8 +21,16 @@ NAME, TRIPLE = sys.argv[1:3]
 OWN, LIBRARIES, PREFIX = Path(sys.argv[3], "own"), Path(sys.argv[3], "libraries"), Path(sys.argv[4])
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 PRIVATE = PREFIX / "lib/debian"
-DROPPED = (
-    r"etc/|usr/share/(?!doc/[^/]+/copyright$)|.*\.a$|.*/(EXTERNALLY-MANAGED|sitecustomize\.py)$|.*/pkgconfig/"
+DROPPED = "|".join(
+    [
+        r"etc/",
+        r"usr/share/(?!doc/[^/]+/copyright$)",
+        r".*\.a$",
+        r".*/pkgconfig/",
+        r".*/(EXTERNALLY-MANAGED|sitecustomize\.py)$",
+        # PyTorch's C++ test programs.
+        r".*/torch/(bin/(?!torch_shm_manager$)|test/)",
+    ]
 )
 MOVES = [
     (r"usr/share/doc/", f"share/licenses/{NAME}/"),

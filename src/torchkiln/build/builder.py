@@ -10,7 +10,6 @@ from pathlib import Path
 
 import yaml
 
-from torchkiln import resources
 from torchkiln.build.engine import run_engine
 from torchkiln.errors import CommandError
 from torchkiln.fetch.cache import emptied
@@ -80,7 +79,7 @@ def build(
 def _write_recipe(job: Job, store: Store, work: Path, parallel_jobs: int) -> None:
     """A folder that holds all that the engine reads: the rendered recipe, scripts, sources and cell.sh."""
     package, folder = job.package, work / "recipe"
-    for scripts in (resources.RECIPES / "common", job.recipe.folder):
+    for scripts in job.script_folders:
         shutil.copytree(
             scripts, folder, dirs_exist_ok=True, ignore=_NO_BYTECODE, copy_function=shutil.copyfile
         )

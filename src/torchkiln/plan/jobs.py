@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -41,6 +42,11 @@ class Job:
         subdir = "noarch" if self.recipe.noarch else self.platform.subdir
         facts = {"subdir": subdir, "depends": self.recipe.requirements("run")}
         return CondaPackage(f"{name}-{version}-{self.build}.conda", {**entry, **facts})
+
+    @property
+    def script_folders(self) -> list[Path]:
+        common = [] if self.package.base else [resources.RECIPES / "common"]
+        return [*common, self.recipe.folder]
 
     @property
     def sources(self) -> list[Source]:
@@ -123,7 +129,7 @@ class Resolver:
         debs = [deb for bundle in package.debs for deb in bundle.debs]
         inputs = {
             "recipe": job.recipe.document,
-            "scripts": [tree_hashes(job.recipe.folder), tree_hashes(resources.RECIPES / "common")],
+            "scripts": [tree_hashes(folder) for folder in job.script_folders],
             "tree": package.tree and tree_hashes(package.tree),
             "patches": [sha256_of(patch) for patch in package.patches],
             "sources": [source.sha256 for source in (*package.sources, *debs)],

@@ -24,7 +24,7 @@ HJSON = Source(
 )
 GCC_RUNTIME = {"libgcc": "libgcc_s.so.1", "libgomp": "libgomp.so.1", "libstdcxx": "libstdc++.so.6"}
 # The system's glibc, the compiler's runtime and Python come from elsewhere.
-_DEBIAN_LIBRARIES = r"(?!(libc6|libgcc-s1|libgomp1|libstdc\+\+6|python3.*|libpython3.*|.*-dev)$).*"
+_DEBIAN_LIBRARIES = r"(?!(libc6|libgcc-s1|libgomp1|libstdc\+\+6|python3.*|libpython3.*|.*-dev|.*-test)$).*"
 # CPU seconds on a 2 GHz Xeon, for estimates.
 _OP_SECONDS = {"async_io": 200, "transformer": 260, "cpu_adam": 70, "cpu_adagrad": 35, "pin_memory": 50}
 _USUAL_OP_SECONDS = 70

@@ -52,6 +52,8 @@ def run_suite(
         **(process.inherited(*_GPU_VARIABLES) if "--gpu" in arguments else {}),
         "PATH": str(python.parent),
         "HOME": str(scratch),
+        # Or PyTorch would find the machine's toolkit by itself.
+        "CUDA_HOME": str(scratch / "no-toolkit"),
     }
     command: process.Command = [python, export_suite(scratch / "smoke.pyz"), "--report", report, *arguments]
     try:
