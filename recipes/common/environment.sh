@@ -6,6 +6,14 @@ export CFLAGS="$KILN_CPU_FLAGS -isystem $PREFIX/include -ffile-prefix-map=$SRC_D
 export CXXFLAGS=$CFLAGS
 # The compiler's own libstdc++ comes first. The prefix has a newer one, whose symbols the cell may lack.
 export LDFLAGS="-L$(dirname "$("$CXX" -print-file-name=libstdc++.so)") -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -Wl,--as-needed -s"
+# The engine blanks search paths after linking. A build id would still hash them, and the compiler's own
+# path, which conda-forge's GCC adds, would leave a gap as long as the cache folder's name.
+LDFLAGS+=" -Wl,--build-id=none"
+specs=$("$CXX" -print-file-name=specs)
+if [[ -f $specs ]]; then
+    sed -nE '/^\*link_command:/,/^$/{s/-rpath [^ }]+//g;p}' "$specs" >"$KILN_WORK/link.specs"
+    LDFLAGS+=" -specs=$KILN_WORK/link.specs"
+fi
 export CMAKE_BUILD_PARALLEL_LEVEL=$MAX_JOBS
 
 export KILN_PYTHON=$PREFIX/bin/python
