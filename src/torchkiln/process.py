@@ -35,10 +35,19 @@ def base_environment(*path: Path) -> dict[str, str]:
     return {**kept, "LC_ALL": "C.UTF-8", "PATH": os.pathsep.join([*map(str, path), SYSTEM_PATH])}
 
 
-def capture(command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
-    """The standard output of a short command."""
+def capture(
+    command: Command,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+) -> str:
+    """The standard output of a short command, which is killed after `timeout` seconds."""
     with _child(command, env, cwd, stderr=subprocess.PIPE) as child:
-        output, errors = child.communicate()
+        try:
+            output, errors = child.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired as error:
+            raise CommandError(f"{_title(command)} did not answer within {timeout:g} s.") from error
     if child.returncode:
         raise CommandError(f"{_title(command)} exited with status {child.returncode}: {errors.strip()}")
     return output
