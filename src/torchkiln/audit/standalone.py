@@ -1,5 +1,6 @@
 """Audits a file that a user names: finds the cell, the dependencies and the tools for it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -30,7 +31,9 @@ def audit_file(file: Path, request: Request) -> tuple[Cell, list[Check]]:
     else:
         arch = next((arch.name for arch in rules.ARCHES.values() if arch.subdir == metadata.subdir), None)
         update = {"packages": ("probe",), "ops": (), "arch": request.arch or arch}
-        cell = choose(request.model_copy(update=update)).cell
+        choice = choose(request.model_copy(update=update))
+        # A file may use all of the cluster's glibc, though our own builds would need less.
+        cell = replace(choice.cell, glibc=choice.request.glibc or choice.cell.glibc)
     modules = _modules(metadata, cell, request.ops or tuple(record.ops if record else ()))
     with store.cache.scratch() as scratch:
         checks = audit(

@@ -22,7 +22,7 @@ def unpack_deb(file: Path, root: Path, keep: Callable[[str], bool] = lambda _: T
             for member in archive:
                 if not member.isdir() and keep(os.path.normpath(member.name)):
                     _unpack_member(archive, member, root)
-    except (ArError, EOFError, ValueError, lzma.LZMAError, tarfile.TarError) as error:
+    except (ArError, EOFError, OSError, ValueError, lzma.LZMAError, tarfile.TarError) as error:
         raise FetchError(f"Cannot unpack {file.name}: {error}") from error
 
 

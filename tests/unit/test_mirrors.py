@@ -1,0 +1,90 @@
+import os
+
+import pytest
+
+from torchkiln.config import MirrorSettings
+from torchkiln.errors import RefusedError
+from torchkiln.fetch.mirrors import addresses, redact
+
+
+@pytest.fixture
+def find(tmp_path, monkeypatch):
+    """Looks for a registry on a machine whose /etc and home hold only the given files."""
+    for name in list(os.environ):
+        if name.startswith(("TORCHKILN_", "PIP_", "CONDA", "XDG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+
+    def find(registry, files=None, **settings):
+        for name, text in (files or {}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode())
+        return addresses(registry, MirrorSettings(**settings), tmp_path / "etc")
+
+    return find
+
+
+def test_without_apt_the_refusal_names_each_setting(find):
+    with pytest.raises(RefusedError, match=r"--mirror debian=URL, TORCHKILN_DEBIAN_MIRROR.*\[mirrors\]"):
+        find("debian")
+
+
+def test_only_debian_itself_counts_among_apt_sources(find):
+    lines = [
+        "# deb http://old.example/debian bookworm main",
+        "deb http://ubuntu.example/ubuntu jammy main",
+        "deb [arch=amd64] https://vendor.example/linux/debian bookworm stable",
+        "deb http://a.example/debian-security bookworm-security main",
+        "deb [signed-by=/k.gpg] http://a.example/debian/ bookworm main",
+    ]
+    stanzas = (
+        "Types: deb\r\nURIs: http://b.example/debian\r\nSuites: trixie trixie-updates\r\n\r\n"
+        "Types: deb\r\nEnabled: no\r\nURIs: http://c.example/debian\r\nSuites: trixie\r\n"
+    )
+    files = {"etc/apt/sources.list": "\n".join(lines), "etc/apt/sources.list.d/debian.sources": stanzas}
+    assert find("debian", files) == ["http://a.example/debian", "http://b.example/debian"]
+
+
+def test_a_setting_outranks_the_environment_which_outranks_apt(find, monkeypatch):
+    files = {"etc/apt/sources.list": "deb http://apt.example/debian stable main"}
+    monkeypatch.setenv("TORCHKILN_DEBIAN_MIRROR", "http://variable.example/debian")
+    assert find("debian", files) == ["http://variable.example/debian"]
+    assert find("debian", files, debian="http://setting.example/debian") == ["http://setting.example/debian"]
+
+
+@pytest.mark.parametrize(
+    "condarc",
+    [
+        "channel_alias: https://site.example/conda/",
+        "\ufeffcustom_channels:\r\n  conda-forge: https://site.example/conda\r\n",
+        "channels: [defaults, 'https://site.example/conda/conda-forge/']",
+    ],
+)
+def test_conda_forge_is_where_condarc_puts_it(find, condarc):
+    assert find("conda", {"home/.condarc": condarc}) == ["https://site.example/conda/conda-forge"]
+
+
+def test_pypi_is_where_pip_looks(find, monkeypatch):
+    files = {
+        "etc/pip.conf": "[global]\nindex-url = https://machine.example/simple\n",
+        "home/.config/pip/pip.conf": "\ufeff[global]\r\nindex-url = https://user.example/a%20b/\r\n",
+    }
+    assert find("pypi", files) == ["https://user.example/a%20b"]
+    monkeypatch.setenv("PIP_INDEX_URL", "https://variable.example/simple")
+    assert find("pypi") == ["https://variable.example/simple"]
+
+
+@pytest.mark.parametrize(("registry", "file"), [("conda", "home/.condarc"), ("pypi", "etc/pip.conf")])
+def test_damaged_client_settings_are_named(find, registry, file):
+    with pytest.raises(RefusedError, match=file):
+        find(registry, {file: "what: [is this"})
+
+
+def test_a_mirror_must_be_an_http_address(find):
+    with pytest.raises(RefusedError, match="no HTTP address"):
+        find("debian", debian="mirror.example/debian")
+
+
+def test_passwords_and_tokens_are_hidden():
+    text = "404 for https://me:p@ss@site.example/t/ab-12/conda-forge and http://open.example/x"
+    assert redact(text) == "404 for https://***@site.example/t/***/conda-forge and http://open.example/x"

@@ -1,0 +1,31 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from torchkiln.progress import Progress, duration
+
+
+def run(terminal):
+    screen = io.StringIO()
+    progress = Progress(
+        Console(file=screen, force_terminal=terminal, highlight=False), {"One": 120, "Two": 180}
+    )
+    for title in ("One", "Two"):
+        with progress.task(title):
+            pass
+    return screen.getvalue()
+
+
+def test_off_a_terminal_each_task_is_a_plain_line_with_the_time_left():
+    assert run(terminal=False) == "One (about 5 min left)\nTwo (about 3 min left)\n"
+
+
+def test_on_a_terminal_each_task_leaves_its_time(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Two: done in 0 s" in run(terminal=True)
+
+
+@pytest.mark.parametrize(("seconds", "text"), [(59.4, "59 s"), (59.6, "1 min 00 s"), (7380, "2 h 03 min")])
+def test_durations(seconds, text):
+    assert duration(seconds) == text
