@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shlex
 import uuid
 from collections.abc import Iterator, Mapping
@@ -35,6 +36,9 @@ def replacing(file: Path) -> Iterator[Path]:
     temporary = file.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield temporary
+        # Or a node that crashes could leave the new name on an empty file.
+        with temporary.open("rb") as stream:
+            os.fsync(stream.fileno())
         temporary.replace(file)
     finally:
         temporary.unlink(missing_ok=True)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from filelock import FileLock
 from pydantic import BaseModel
 
 from torchkiln.fetch.sources import CondaPackage, Source
 from torchkiln.formats import Stored
+from torchkiln.locks import locked, permissions_of
 
 FILE_NAME = "kiln.lock"
 
@@ -31,6 +31,5 @@ class Lock(Stored):
 
     def merge_into(self, file: Path) -> None:
         """Add these answers to a file that other runs may be adding to."""
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(file.with_name(f".{file.name}.lock")):
+        with permissions_of(file.parent), locked(file.with_name(f".{file.name}.lock")):
             Lock(answers={**Lock.open(file).answers, **self.answers}).write(file)
