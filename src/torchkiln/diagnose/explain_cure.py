@@ -1,0 +1,79 @@
+"""The torchkiln command that avoids a failure, if the planner accepts one."""
+
+from collections.abc import Mapping
+from itertools import product
+
+from packaging.version import Version
+
+from torchkiln import rules
+from torchkiln.config import Request
+from torchkiln.diagnose.facts import cudas_for
+from torchkiln.diagnose.rule_book import Cure
+from torchkiln.errors import RefusedError
+from torchkiln.plan.choice import Choice, choose
+from torchkiln.plan.compilers import served_cudas
+from torchkiln.plan.conflict import alternatives
+
+Known = Mapping[str, str | None]
+_USUAL_CUDA = "12.4"
+
+
+def cure_lines(cure: Cure, known: Known) -> list[str]:
+    """Nothing unless the log is about DeepSpeed, which has a recipe, and is not torchkiln's own."""
+    if not known["deepspeed"] or known["own_build"] or known["arm"]:
+        return []
+    if cure == "power" and not known["power"]:
+        return []
+    if not (choice := _closest(cure, known)):
+        return []
+    cell = choice.cell
+    return [
+        f"Or build DeepSpeed {choice.deepspeed}'s {'' if cell.cuda else 'CPU '}ops ahead of time, for a new "
+        f"environment with PyTorch {cell.torch} and Python {cell.python} (glibc {cell.glibc} or later):",
+        choice.request.command(),
+    ]
+
+
+def _closest(cure: Cure, known: Known) -> Choice | None:
+    """The cluster's architecture, glibc, GPU and driver are kept. Python, PyTorch and CUDA may give way."""
+    gpu = known["gpu"]
+    arch = rules.ARCHES["ppc64le" if known["power"] else "x86_64"]
+    tries = product(_cudas(cure, known, arch), [known["python"], None], [known["torch"], None])
+    for cuda, python, torch in dict.fromkeys(tries):
+        request = Request(
+            packages=("deepspeed",),
+            arch=arch.name,
+            cpu=next(iter(arch.cpus)) if cure == "oldest-cpu" else None,
+            glibc=known["host_glibc"],
+            cuda=cuda,
+            gpu_arch=(gpu,) if gpu and cuda else (),
+            python=python,
+            torch_version=torch,
+        )
+        try:
+            choice = choose(request)
+        except RefusedError:
+            continue
+        if not gpu or _torch_runs_on(choice, gpu):
+            return choice
+    return None
+
+
+def _cudas(cure: Cure, known: Known, arch: rules.Arch) -> list[str | None]:
+    wanted = known["torch_cuda"] or known["cuda"]
+    served = [cuda for cuda in served_cudas(arch) if not known["gpu"] or cuda in cudas_for(known["gpu"])]
+    if driver := known["driver_cuda"]:
+        # A driver runs the machine code of every toolkit of its major version.
+        wanted, served = driver, [cuda for cuda in served if Version(cuda).major <= Version(driver).major]
+    elif cure == "driver":
+        return []
+    if not (wanted or known["gpu"] or known["gpu_op"] or cure == "gpu"):
+        return [None]
+    return [change["cuda"] for change in alternatives("cuda", served, wanted or _USUAL_CUDA)]
+
+
+def _torch_runs_on(choice: Choice, gpu: str) -> bool:
+    """A ready PyTorch was compiled by the oldest toolkit whose extensions it loads."""
+    fitting = choice.ready.cuda if choice.ready else None
+    rows = [row for cuda, row in rules.CUDAS.items() if fitting and rules.within(cuda, fitting)]
+    return bool(rows) and rows[0].compiles_for(gpu)
