@@ -12,6 +12,7 @@ import click
 import torchkiln.cli
 from torchkiln.cli.options import Output
 from torchkiln.errors import KilnError, RefusedError
+from torchkiln.fetch.mirrors import redact
 
 INTERRUPTED = 130
 
@@ -45,9 +46,10 @@ def run(arguments: Sequence[str]) -> int:
     except KilnError as error:
         failure = error
     output = Output(as_json="--json" in arguments)
-    output.progress.print(f"error: {failure}")
+    message = redact(str(failure))
+    output.progress.print(f"error: {message}")
     nearest = failure.nearest if isinstance(failure, RefusedError) else None
-    output.document({"error": str(failure), "nearest": nearest})
+    output.document({"error": message, "nearest": nearest})
     return failure.exit_status
 
 

@@ -15,6 +15,7 @@ from torchkiln import rules
 from torchkiln.errors import FetchError, SolveError
 from torchkiln.fetch.cache import Cache
 from torchkiln.fetch.mirrors import redact
+from torchkiln.fetch.network import rattler_client
 from torchkiln.fetch.sources import CondaPackage
 
 SUBDIRS = ("noarch", *(arch.subdir for arch in rules.ARCHES.values()))
@@ -43,13 +44,21 @@ class Platform:
 class Solver:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self._gateway = rattler.Gateway(cache.root / "repodata", rattler.SourceConfig(sharded_enabled=False))
+        self._gateways: dict[str, tuple[str, rattler.Gateway]] = {}
 
     def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaPackage]:
-        """The packages that meet `specs`. A name in an earlier channel hides that name in later ones."""
-        records = self._solve(specs, channels, platform, self._gateway, rattler.ChannelPriority.Strict)
-        packages = (CondaPackage(record.file_name, json.loads(record.to_json())) for record in records)
-        return sorted(packages, key=lambda package: package.name)
+        """The packages that meet `specs`. A name in an earlier channel hides that name in later ones.
+
+        The last channel may be on a server.
+        """
+        *local, last = channels
+        if last not in self._gateways:
+            url, client = rattler_client(last) if last.startswith("http") else (last, None)
+            config = rattler.SourceConfig(sharded_enabled=False)
+            self._gateways[last] = url, rattler.Gateway(self.cache.root / "repodata", config, client=client)
+        url, gateway = self._gateways[last]
+        records = self._solve(specs, [*local, url], platform, gateway, rattler.ChannelPriority.Strict)
+        return sorted(map(_without_address, records), key=lambda package: package.name)
 
     def install(
         self, specs: Sequence[str], channels: Sequence[Path], platform: Platform, prefix: Path
@@ -99,6 +108,12 @@ class Solver:
             raise SolveError(redact(f"No packages meet {wanted}:\n{reason}")) from error
         except GatewayError as error:
             raise FetchError(redact(f"Cannot read the index of {', '.join(channels)}: {error}")) from error
+
+
+def _without_address(record: rattler.RepoDataRecord) -> CondaPackage:
+    """An address may hold a token, and the entry goes into the lock file and build records."""
+    entry = json.loads(record.to_json())
+    return CondaPackage(record.file_name, {key: entry[key] for key in entry if key not in ("url", "channel")})
 
 
 def write_channel(

@@ -1,5 +1,6 @@
 """Downloads into the cache, where a file is kept under its hash."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,12 @@ from typing import TypeVar
 
 import requests
 from pypi_simple import NoSuchProjectError, PyPISimple, UnsupportedContentTypeError
-from requests.adapters import HTTPAdapter, Retry
 
 from torchkiln.config import MirrorSettings
 from torchkiln.errors import FetchError
 from torchkiln.fetch import mirrors
 from torchkiln.fetch.cache import Cache
+from torchkiln.fetch.network import Session
 from torchkiln.fetch.sources import Registry, Source
 from torchkiln.files import replacing
 
@@ -34,10 +35,7 @@ class Downloader:
         self.settings = settings
         self.offline = offline
         self._cancelled = Event()
-        self._session = requests.Session()
-        retries = Retry(total=3, backoff_factor=0.3, status_forcelist=[429, 500, 502, 503, 504])
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(max_retries=retries))
+        self._session = functools.cache(Session)
 
     def place(self, source: Source) -> Path:
         return self.cache.root / "downloads" / source.sha256 / source.file_name
@@ -67,7 +65,7 @@ class Downloader:
 
     def read(self, registry: Registry, path: str) -> bytes:
         """A small file that changes, and so has no hash to keep it under."""
-        return self._from_mirrors(registry, path, lambda base: self._open(f"{base}/{path}").content)
+        return self._from_mirrors(registry, path, lambda base: self._open(registry, f"{base}/{path}").content)
 
     def _from_mirrors(self, registry: Registry, path: str, attempt: Callable[[str], Result]) -> Result:
         if self.offline:
@@ -85,15 +83,19 @@ class Downloader:
                 problems.append(mirrors.redact(f"  {base}: {error}"))
         raise FetchError("\n".join([f"Cannot fetch {path}:", *problems, _ADVICE[registry]]))
 
-    def _open(self, url: str) -> requests.Response:
-        response = self._session.get(url, stream=True, timeout=_TIMEOUT)
+    def _open(self, registry: Registry, url: str) -> requests.Response:
+        response = self._session(registry).get(url, stream=True, timeout=_TIMEOUT)
         response.raise_for_status()
         return response
 
     def _save(self, source: Source, base: str) -> None:
         url = self._on_pypi(source, base) if source.registry == "pypi" else f"{base}/{source.path}"
         digest = hashlib.sha256()
-        with self._open(url) as response, replacing(self.place(source)) as part, part.open("wb") as sink:
+        with (
+            self._open(source.registry, url) as response,
+            replacing(self.place(source)) as part,
+            part.open("wb") as sink,
+        ):
             for block in response.iter_content(1 << 20):
                 if self._cancelled.is_set():
                     raise FetchError("cancelled")
@@ -103,7 +105,7 @@ class Downloader:
                 raise FetchError(f"its sha256 is {digest.hexdigest()}, not {source.sha256}")
 
     def _on_pypi(self, source: Source, base: str) -> str:
-        page = PyPISimple(base, session=self._session).get_project_page(
+        page = PyPISimple(base, session=self._session("pypi")).get_project_page(
             source.path.partition("/")[0], _TIMEOUT
         )
         for package in page.packages:

@@ -32,16 +32,18 @@ def addresses(registry: Registry, settings: MirrorSettings, etc: Path = Path("/e
             f"This needs a {registry} mirror, and apt here names none. Give one with {setting}."
         )
     for address in found:
-        if not address.startswith(("http://", "https://")):
+        if not re.fullmatch(r"https?://([^/?#]*@)?(\[.*\]|[^/:@]+)(:\d+)?(/.*)?", address):
             raise RefusedError(
-                f"The {registry} mirror {redact(address)!r} is no HTTP address. Set {setting}."
+                f"The {registry} mirror {redact(address)!r} is no HTTP address. Set {setting}, "
+                "with any / ? or # in a password percent-encoded."
             )
     return list(dict.fromkeys(address.rstrip("/") for address in found))
 
 
 def redact(text: str) -> str:
     """Text without the passwords and conda tokens in its addresses."""
-    return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))
+    text = re.sub(r"""((?:https?|socks5h?)://)\S+@|(?<![^\s'"/])[^\s'"/:]+:[^\s'"/]+@""", r"\1***@", text)
+    return re.sub(r"((?:https?://|url: )\S*?/t/)[\w-]+/", r"\1***/", text)
 
 
 def _from_apt(etc: Path) -> list[str]:
@@ -64,7 +66,7 @@ def _apt_sources(apt: Path) -> Iterator[tuple[str, str]]:
                 yield from ((uri, suite) for uri in uris for suite in suites)
 
 
-def _from_conda(etc: Path) -> list[str]:
+def conda_settings(etc: Path = Path("/etc")) -> dict[str, Any]:
     home = Path.home()
     files = [
         etc / "conda/.condarc",
@@ -78,6 +80,13 @@ def _from_conda(etc: Path) -> list[str]:
             settings.update(yaml.safe_load(file.read_bytes()) or {})
         except (yaml.YAMLError, ValueError, TypeError) as error:
             raise RefusedError(f"Cannot read conda's settings in {file}: {redact(str(error))}") from error
+    if verify := os.environ.get("CONDA_SSL_VERIFY"):
+        settings["ssl_verify"] = verify
+    return settings
+
+
+def _from_conda(etc: Path) -> list[str]:
+    settings = conda_settings(etc)
     listed = [
         url for url in settings.get("channels") or [] if re.fullmatch(r"http.*/conda-forge/?", str(url))
     ]

@@ -1,0 +1,80 @@
+"""Proxies, certificates and logins. requests decides on them, and rattler's client is told the outcome."""
+
+import os
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import rattler
+import requests
+from requests.adapters import HTTPAdapter, Retry
+from requests.utils import select_proxy, should_bypass_proxies, urldefragauth
+
+from torchkiln.errors import RefusedError
+from torchkiln.fetch import mirrors
+from torchkiln.fetch.sources import Registry
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+class Session(requests.Session):
+    """For conda's mirrors, conda's own `proxy_servers` and `ssl_verify` outrank the environment."""
+
+    def __init__(self, registry: Registry) -> None:
+        super().__init__()
+        settings = mirrors.conda_settings() if registry == "conda" else {}
+        self._proxy_servers = settings.get("proxy_servers") or {}
+        self.verify = _trusted(str(settings.get("ssl_verify", True)))
+        self._logins: dict[tuple[object, ...], tuple[str, str]] = {}
+        retries = Retry(total=3, backoff_factor=0.3, status_forcelist=[429, 500, 502, 503, 504])
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(max_retries=retries))
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """A login in an address outranks ~/.netrc, and serves that server's other addresses too."""
+        url = str(request.url)
+        parts = urlsplit(url)
+        server = (parts.scheme, parts.hostname, parts.port)
+        if parts.username:
+            self._logins[server] = unquote(parts.username), unquote(parts.password or "")
+        request.url, request.auth = urldefragauth(url), self._logins.get(server)
+        return super().prepare_request(request)
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        chosen = {} if should_bypass_proxies(url, None) else dict(self._proxy_servers)
+        return super().merge_environment_settings(url, chosen, stream, self.verify, cert)
+
+
+def rattler_client(address: str) -> tuple[str, rattler.Client]:
+    """A conda mirror's address without its login, and a client that reaches it as a Session does."""
+    with Session("conda") as session:
+        request = session.prepare_request(requests.Request("GET", address))
+        url = str(request.url)
+        settings = session.merge_environment_settings(url, {}, None, None, None)
+    config = rattler.Config()
+    if settings["verify"] is False:
+        config.set("tls-no-verify", "true")
+    if proxy := select_proxy(url, settings["proxies"]):
+        for scheme in ("http", "https"):
+            config.set(f"proxy-config.{scheme}", proxy)
+    if isinstance(bundle := settings["verify"], str):
+        # It takes a bundle in no other way. Children do not inherit this.
+        os.environ["SSL_CERT_DIR" if Path(bundle).is_dir() else "SSL_CERT_FILE"] = bundle
+    headers = {name: str(value) for name, value in request.headers.items() if name == "Authorization"}
+    return url, rattler.Client.from_config(config, headers=headers)
+
+
+def _trusted(ssl_verify: str) -> bool | str:
+    """requests' `verify` for conda's `ssl_verify`, which is true, false, truststore or a path."""
+    if ssl_verify.lower() in ("false", "no", "off", "0"):
+        return False
+    if ssl_verify.lower() in ("true", "yes", "on", "1"):
+        bundle = next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+    else:
+        bundle = ssl.get_default_verify_paths().cafile if ssl_verify == "truststore" else ssl_verify
+    if bundle and not Path(bundle).exists():
+        raise RefusedError(
+            f"The CA bundle {bundle} does not exist. Check conda's ssl_verify and {', '.join(_CA_VARIABLES)}."
+        )
+    return bundle or True
