@@ -18,8 +18,13 @@ class Stored(BaseModel):
 
     @classmethod
     def read(cls: type[StoredType], file: Path) -> StoredType:
+        return cls.parse(file.read_bytes(), file)
+
+    @classmethod
+    def parse(cls: type[StoredType], data: bytes, file: Path) -> StoredType:
+        """`file` is where the data is from."""
         try:
-            document = json.loads(file.read_bytes())
+            document = json.loads(data)
             found = Stored.model_validate(document).format_version
             if found > cls.model_fields["format_version"].default:
                 raise KilnError(f"{file} is a {cls.title} of format {found}. Upgrade torchkiln to read it.")

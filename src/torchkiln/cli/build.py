@@ -1,6 +1,7 @@
 """The commands plan, fetch and build."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +10,9 @@ from torchkiln import pipeline
 from torchkiln.cli import views
 from torchkiln.cli.options import Output, takes_request
 from torchkiln.config import Request
+from torchkiln.errors import RefusedError
+from torchkiln.fetch import lock
+from torchkiln.fetch.export import Manifest, export_bundle, import_bundle
 from torchkiln.fetch.store import Store
 from torchkiln.plan.choice import choose
 from torchkiln.plan.planner import make_plan
@@ -42,12 +46,33 @@ def plan(request: Request, output: Output) -> None:
 
 @click.command()
 @packages_argument
+@click.option("--export", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a bundle.")
+@click.option(
+    "--import",
+    "bundle",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Only put a bundle into the cache and the lock file.",
+)
 @takes_request
-def fetch(request: Request, output: Output) -> None:
+def fetch(request: Request, output: Output, export: Path | None, bundle: Path | None) -> None:
     """Download all that the plan needs, so that --offline works."""
+    if bundle:
+        if export:
+            raise RefusedError("Give --import or --export, not both.")
+        with Progress(output.progress).task(f"Import {bundle.name}"):
+            manifest = import_bundle(bundle, Store(request).downloader, request.channel_dir / lock.FILE_NAME)
+        output.say(f"Imported {len(manifest.sources)} files for: {manifest.command} --offline")
+        output.document({"command": manifest.command, "files": len(manifest.sources)})
+        return
     run, document = _show_plan(request, output)
     pipeline.fetch(run.plan, run.plan.jobs, run.store, Progress(output.progress))
     output.say(f"All inputs are in {run.store.cache.root}.")
+    if export:
+        command = f"{request.command()} --builder {request.builder}".removesuffix(" --builder rattler-build")
+        manifest = Manifest(command=command, sources=run.plan.sources(run.plan.jobs), lock=run.store.used)
+        with Progress(output.progress).task(f"Export {export.name}"):
+            export_bundle(export, manifest, run.store.downloader)
+        output.say(f"Wrote {export}, {export.stat().st_size / 1e6:,.0f} MB.")
     output.document(document)
 
 

@@ -43,6 +43,8 @@ class Store:
         self.downloader = Downloader(self.cache, request.mirrors, offline=request.offline)
         self.solver = Solver(self.cache)
         self.tool_platform = Platform(host.arch().subdir, TOOL_GLIBC)
+        # The answers that this run has used.
+        self.used = lock.Lock()
         self._request = request
         self._lock_file = request.channel_dir / lock.FILE_NAME
         self._known = {} if request.refresh else lock.Lock.open(self._lock_file).answers
@@ -132,4 +134,5 @@ class Store:
                     "Run `torchkiln fetch` with the same options where there is a network."
                 )
             self._known[key] = self._new.answers[key] = ask()
+        self.used.answers[key] = self._known[key]
         return self._known[key]
