@@ -84,7 +84,7 @@ class Run:
         records = []
         for job in plan.jobs:
             shelf, path = channel.shelf_for(job.package.base), job.result.path
-            with self.store.cache.lock(work_name(job)):
+            with self.store.cache.lock(work_name(job)), channel.claim(path):
                 # Another run may have published it since the plan was made.
                 record = shelf.record(path) if shelf.has(path) else self._make(job)
             if not record.base and shelf.has(path):

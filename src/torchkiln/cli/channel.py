@@ -1,53 +1,52 @@
 """The commands env and channel."""
 
-import shutil
-from dataclasses import replace
+import re
 from pathlib import Path
 
 import click
-from packaging.version import Version
 
 from torchkiln.cli import views
 from torchkiln.cli.build import packages_argument
 from torchkiln.cli.options import Output, takes_request
 from torchkiln.config import Request
 from torchkiln.errors import RefusedError
+from torchkiln.fetch.mirrors import redact
 from torchkiln.fetch.store import Store
+from torchkiln.files import write_text
+from torchkiln.locks import permissions_of
 from torchkiln.progress import Progress
+from torchkiln.publish import environment
 from torchkiln.publish.channel import Channel
+from torchkiln.publish.report import render_report
 from torchkiln.publish.selection import select
+
+_FILE = click.Path(path_type=Path, dir_okay=False, resolve_path=True)
 
 
 @click.command()
 @click.argument("prefix", type=click.Path(path_type=Path, resolve_path=True))
 @packages_argument
+@click.option("--pack", type=_FILE, help="Also pack it as FILE.tar.gz, for a machine without conda.")
 @takes_request
-def env(request: Request, output: Output, prefix: Path) -> None:
+def env(request: Request, output: Output, prefix: Path, pack: Path | None) -> None:
     """Make an environment from the channel, with the dependencies that its packages were tested with."""
-    store, source = Store(request), Channel(request.channel_dir)
+    if pack and (not pack.name.endswith((".tar.gz", ".tgz")) or pack.is_relative_to(prefix)):
+        raise RefusedError(f"--pack takes a file that ends in .tar.gz and lies outside {prefix}.")
+    source, progress = Channel(request.channel_dir), Progress(output.progress)
     found = select(request, source, staged=False)
     if len(found) > 1:
         cells = "".join(f"\n  {cell.id}" for cell in found)
         raise RefusedError(f"Several cells fit. Choose one with --arch, --gcc, --cuda and the like:{cells}")
-    if prefix.exists() and (prefix.is_file() or any(prefix.iterdir())):
-        raise RefusedError(f"{prefix} exists and is not an empty folder.")
     [(cell, records)] = found.items()
-    specs = [record.pin for record in records] if request.packages else [cell.metapackage]
-    specs += dict.fromkeys(pin for record in records[-1:] for pin in record.needs)
-    platform = replace(
-        records[0].platform, glibc=max((record.platform.glibc for record in records), key=Version)
-    )
-    locked = [package for record in records for package in record.environment]
-    with Progress(output.progress).task(f"Install {cell.id}"):
-        try:
-            store.make_environment(prefix, specs, platform, locked, [source.main.folder, source.base.folder])
-        except BaseException:
-            shutil.rmtree(prefix, ignore_errors=True)
-            raise
+    with progress.task(f"Install {cell.id}"):
+        environment.install(records, Store(request), source, prefix)
     output.say(f"Made {prefix}. Put {prefix / 'bin'} on PATH to use it.")
-    output.document(
-        {"prefix": prefix, "cell": views.cell_json(cell), "packages": [item.pin for item in records]}
-    )
+    if pack:
+        with progress.task(f"Pack {pack.name}"):
+            environment.pack(prefix, pack)
+        output.say(f"Wrote {pack}. Unpack it into a folder, and there run: bin/python bin/conda-unpack")
+    pins = [record.pin for record in records]
+    output.document({"prefix": prefix, "cell": views.cell_json(cell), "packages": pins, "pack": pack})
 
 
 @click.group()
@@ -79,12 +78,27 @@ def list_packages(request: Request, output: Output) -> None:
 @takes_request
 def verify(request: Request, output: Output) -> int:
     """Check every file against the index and its build record."""
-    shelves = _existing(request).shelves.values()
-    problems = [problem for shelf in shelves for problem in shelf.problems()]
-    count = sum(len(shelf.packages()) for shelf in shelves)
+    count, problems = _existing(request).verify()
     output.say(*problems, f"{count} packages checked, {len(problems)} with a problem.")
     output.document({"checked": count, "problems": problems})
     return int(bool(problems))
+
+
+@channel.command()
+@click.option("--output", "file", type=_FILE, help="Default: index.html in the channel.")
+@click.option("--url", metavar="URL", help="The channel's address in install commands. Default: its folder.")
+@takes_request
+def report(request: Request, output: Output, file: Path | None, url: str | None) -> None:
+    """Write one HTML page: the matrix's statuses, each package's provenance, and where the time went."""
+    source = _existing(request)
+    if url and not re.fullmatch(r"[a-z0-9]+://.+", url):
+        raise RefusedError("--url takes an address, such as https://kiln.example/channel.")
+    address = redact(re.sub(r"(?<=://).*@", "", url).rstrip("/") + "/") if url else source.folder.as_uri()
+    file = file or source.folder / "index.html"
+    with permissions_of(file.parent):
+        write_text(file, render_report(source, address.rstrip("/")))
+    output.say(f"Wrote {file}.")
+    output.document({"file": file})
 
 
 COMMANDS = (env, channel)

@@ -1,6 +1,5 @@
 """How plans, checks and results are worded, and their JSON."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,6 +10,7 @@ from torchkiln.cell import Cell
 from torchkiln.checks import Check
 from torchkiln.plan.planner import Plan
 from torchkiln.progress import roughly
+from torchkiln.publish import metapackage
 from torchkiln.publish.channel import Channel
 from torchkiln.publish.record import BuildRecord
 
@@ -97,13 +97,7 @@ def result_lines(record: BuildRecord, channel: Channel) -> list[str]:
 
 
 def install_command(cell: Cell, channel: Channel) -> str:
-    """Works with micromamba in place of conda too."""
-    channels = [channel.main.folder.as_uri(), "conda-forge", channel.base.folder.as_uri()]
-    words = ["conda", "create", "-n", "kiln", "--override-channels", "--no-channel-priority"]
-    words += [word for name in channels for word in ("-c", name)]
-    # A login node has no driver to tell the solver of.
-    prefix = f"CONDA_OVERRIDE_CUDA={cell.cuda} " if cell.cuda else ""
-    return prefix + shlex.join([*words, cell.metapackage])
+    return metapackage.install_command(cell, channel.folder.as_uri())
 
 
 def install_lines(cell: Cell, channel: Channel) -> list[str]:

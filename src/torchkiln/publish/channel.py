@@ -5,18 +5,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from torchkiln.cell import Cell
 from torchkiln.checks import failures
 from torchkiln.errors import KilnError
 from torchkiln.fetch.sources import CondaPackage
+from torchkiln.locks import locked, permissions_of
 from torchkiln.publish.metapackage import write_metapackage
 from torchkiln.publish.record import BuildRecord
 from torchkiln.publish.shelf import Shelf
 
 
 class Channel:
+    """Reading takes no lock. A change may be killed at any point, and the next one finishes it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.main = Shelf(self.folder)
@@ -32,11 +33,11 @@ class Channel:
 
     def create(self) -> None:
         with self._changing():
-            for shelf in self.shelves.values():
-                shelf.create()
+            pass
 
     def holder(self, path: str) -> Shelf:
-        for shelf in self.shelves.values():
+        # A package reaches its shelf before it leaves staging, so one that is moving is in the second look.
+        for shelf in (*self.shelves.values(), self.main, self.base):
             if shelf.has(path):
                 return shelf
         raise KilnError(f"{self.folder} has no {path}.")
@@ -45,9 +46,19 @@ class Channel:
         shelf = self.holder(path)
         return shelf.packages()[path], shelf.folder / path
 
+    @contextlib.contextmanager
+    def claim(self, path: str) -> Iterator[None]:
+        """Wait until no other job, whatever its cache, is making this package."""
+        with contextlib.ExitStack() as stack:
+            if not self._is_published(path):
+                with permissions_of(self.folder):
+                    stack.enter_context(locked(self.folder / ".locks" / path.replace("/", "-")))
+            yield
+
     def stage(self, file: Path, record: BuildRecord) -> None:
         with self._changing():
-            self.staging.add(file, record)
+            if not self._is_published(record.path):
+                self.staging.add(file, record)
 
     def update(self, record: BuildRecord) -> None:
         """Store new test results, unless another run has put a different file in that package's place."""
@@ -57,52 +68,83 @@ class Channel:
                 shelf.write_record(record)
 
     def promote(self, record: BuildRecord) -> None:
-        """Move a package out of staging. A published file is never replaced."""
+        """Move a package out of staging and into its cell's stack. A published file is never replaced."""
         with self._changing():
             if self.staging.has(record.path):
                 self.shelf_for(record.base).add(self.staging.folder / record.path, record)
-                self.staging.remove(record.path)
+                self._finish_promotions()
 
     def accept_gpu_results(self, record: BuildRecord) -> None:
         """Store them, and publish the package if they were all that it waited for in staging."""
         self.update(record)
-        if self.staging.has(record.path) and record.audit and not failures([*record.audit, *record.smoke]):
+        if record.audit and not record.gpu_tests_owed and not failures([*record.audit, *record.smoke]):
             self.promote(record)
-            self.select([record])
+
+    def metapackages(self) -> dict[Cell, BuildRecord]:
+        """Each cell's newest, by version and not by time: the clocks of a cluster's nodes differ."""
+        found = (record for record in self.main.records() if record.is_metapackage)
+        return {record.cell: record for record in sorted(found, key=lambda record: int(record.version))}
 
     def stacks(self) -> dict[Cell, list[BuildRecord]]:
         """For each cell, the packages that its newest metapackage selects."""
-        records = self.main.records()
-        newest = {record.cell: record for record in _metapackages(records)}
+        newest, records = self.metapackages(), self.main.records()
         return {cell: [item for item in records if item.pin in meta.needs] for cell, meta in newest.items()}
 
     def select(self, records: list[BuildRecord]) -> None:
         """Make published packages of one cell the ones that its metapackage installs."""
-        cell = records[0].cell
         with self._changing():
-            stack = self.stacks().get(cell, [])
-            members = list({record.package: record for record in (*stack, *records)}.values())
-            if {member.pin for member in members} != {record.pin for record in stack}:
-                versions = [
-                    int(meta.version) for meta in _metapackages(self.main.records()) if meta.cell == cell
-                ]
-                with tempfile.TemporaryDirectory() as folder:
-                    self.main.add(*write_metapackage(Path(folder), max(versions, default=0) + 1, members))
+            self._select(records)
+
+    def verify(self) -> tuple[int, list[str]]:
+        """How many packages were checked, and what is wrong."""
+        counts, found = zip(*(shelf.verify() for shelf in self.shelves.values()), strict=True)
+        problems = [problem for problems in found for problem in problems]
+        return sum(counts), problems or self._unmet_needs()
+
+    def _unmet_needs(self) -> list[str]:
+        shelves = (self.main, self.base)
+        records = [record for shelf in shelves for record in shelf.records()]
+        pins = {package.pin for shelf in shelves for package in shelf.packages().values()}
+        return [
+            f"{record.path} needs {pin}, which is missing."
+            for record in records
+            for pin in record.needs
+            if pin not in pins
+        ]
+
+    def _is_published(self, path: str) -> bool:
+        return self.main.has(path) or self.base.has(path)
+
+    def _select(self, records: list[BuildRecord]) -> None:
+        cell = records[0].cell
+        stack = self.stacks().get(cell, [])
+        members = list({record.package: record for record in (*stack, *records)}.values())
+        if {member.pin for member in members} == {record.pin for record in stack}:
+            return
+        # By the files, since a job that was killed may have left one that the index does not name.
+        files = (self.folder / cell.target.subdir).glob(f"{cell.metapackage}-*-0.tar.bz2")
+        version = max((int(file.name.split("-")[-2]) for file in files), default=0) + 1
+        with tempfile.TemporaryDirectory() as folder:
+            self.main.add(*write_metapackage(Path(folder), version, members))
+
+    def _finish_promotions(self) -> None:
+        """A package leaves staging last, so one that is on two shelves may still lack its metapackage."""
+        main, base = self.main.packages(), self.base.packages()
+        for path in self.staging.packages():
+            if path in main:
+                self._select([self.main.record(path)])
+            if path in main or path in base:
+                self.staging.remove(path)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / ".publish.lock"):
+            with permissions_of(self.folder), locked(self.folder / ".locks" / "channel"):
+                for shelf in self.shelves.values():
+                    shelf.prepare()
+                self._finish_promotions()
                 yield
         except OSError as error:
             raise KilnError(
                 f"Cannot write to the channel {self.folder}: {error.strerror or error}."
             ) from error
-
-
-def _metapackages(records: list[BuildRecord]) -> list[BuildRecord]:
-    """By version, not by time: the clocks of a cluster's nodes differ."""
-    return sorted(
-        (record for record in records if record.is_metapackage), key=lambda record: int(record.version)
-    )

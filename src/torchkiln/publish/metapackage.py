@@ -2,10 +2,12 @@
 
 import io
 import json
+import shlex
 import tarfile
 from datetime import datetime, timezone
 from pathlib import Path
 
+from torchkiln.cell import Cell
 from torchkiln.files import sha256_of
 from torchkiln.publish.record import BuildRecord
 
@@ -48,3 +50,12 @@ def write_metapackage(folder: Path, version: int, members: list[BuildRecord]) ->
         needs=pins,
     )
     return file, record
+
+
+def install_command(cell: Cell, url: str, spec: str | None = None) -> str:
+    """For the cell's stack, or for `spec`, from the channel at `url`. micromamba takes the same words."""
+    words = ["conda", "create", "-n", "kiln", "--override-channels", "--no-channel-priority"]
+    words += [word for name in (url, "conda-forge", f"{url}/base") for word in ("-c", name)]
+    # A login node has no driver to tell the solver of.
+    prefix = f"CONDA_OVERRIDE_CUDA={shlex.quote(cell.cuda)} " if cell.cuda else ""
+    return prefix + shlex.join([*words, spec or cell.metapackage])

@@ -1,9 +1,11 @@
 """One conda channel on disk. A package is on it once its index, which is replaced in one step, names it."""
 
 import asyncio
+import contextlib
 import json
 import shutil
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from torchkiln.fetch.sources import CondaPackage
 from torchkiln.files import replacing, sha256_of, write_text
 from torchkiln.publish.record import BuildRecord
 
-_SECTIONS = ("packages", "packages.conda")
+_SECTIONS = {"packages": ".tar.bz2", "packages.conda": ".conda"}
 
 
 @dataclass(frozen=True)
@@ -24,80 +26,129 @@ class Shelf:
 
     folder: Path
 
-    def create(self) -> None:
+    def prepare(self) -> None:
+        """Clear away half-written files, and make each index that is missing from the files that are here."""
         for subdir in SUBDIRS:
-            if not self._index(subdir).exists():
-                empty = {"info": {"subdir": subdir}, **{section: {} for section in _SECTIONS}}
-                write_text(self._index(subdir), json.dumps(empty))
+            folder = self.folder / subdir
+            folder.mkdir(parents=True, exist_ok=True)
+            # Listing a folder also makes an NFS client forget what it knew before it had the lock.
+            files = sorted(folder.iterdir())
+            for file in files:
+                if file.suffix == ".part":
+                    file.unlink()
+            if self._index(subdir) not in files:
+                packages = (file for file in files if file.name.endswith(tuple(_SECTIONS.values())))
+                self._write_index(subdir, map(_entry_of, packages))
 
     def packages(self) -> dict[str, CondaPackage]:
         return {package.path: package for subdir in SUBDIRS for package in self._listed(subdir)}
 
     def has(self, path: str) -> bool:
-        return path in self.packages()
+        return any(package.path == path for package in self._listed(path.partition("/")[0]))
 
     def record(self, path: str) -> BuildRecord:
         return BuildRecord.read(self.folder / f"{path}.json")
 
     def records(self) -> list[BuildRecord]:
-        """Oldest first. Packages that other tools put here have none."""
-        paths = (path for path in self.packages() if (self.folder / f"{path}.json").exists())
-        return sorted(map(self.record, paths), key=lambda record: record.created)
+        """Oldest first. A package has none if another tool put it here, or it is just leaving staging."""
+        found = []
+        for path in self.packages():
+            with contextlib.suppress(FileNotFoundError):
+                found.append(self.record(path))
+        return sorted(found, key=lambda record: record.created)
 
     def write_record(self, record: BuildRecord) -> None:
         record.write(self.folder / f"{record.path}.json")
 
     def add(self, file: Path, record: BuildRecord) -> None:
-        """The record first, then the file, then the index: each step leaves the shelf usable."""
+        """The record first, then the file, then the index: each step leaves the shelf usable.
+
+        A file that is already in its place stays, even if the index does not name it yet.
+        """
         if self.has(record.path):
             return
-        self.write_record(record)
-        with replacing(self.folder / record.path) as part:
-            shutil.copyfile(file, part)
-        self._reindex(record.path, listed=True)
+        place, subdir = self.folder / record.path, record.path.partition("/")[0]
+        if not place.exists():
+            with replacing(place) as part:
+                shutil.copyfile(file, part)
+                if sha256_of(part) != record.sha256:
+                    raise KilnError(f"{file} is not the file that its build record describes.")
+                self.write_record(record)
+        # The other entries are kept as they are. Made anew, they would vouch for a file that has rotted.
+        self._write_index(subdir, [*self._listed(subdir), _entry_of(place)])
 
     def remove(self, path: str) -> None:
-        self._reindex(path, listed=False)
+        subdir = path.partition("/")[0]
+        self._write_index(subdir, [package for package in self._listed(subdir) if package.path != path])
         (self.folder / path).unlink(missing_ok=True)
         (self.folder / f"{path}.json").unlink(missing_ok=True)
 
-    def problems(self) -> list[str]:
-        """What is wrong with the files that the index names."""
-        found = []
-        for path, package in self.packages().items():
-            file = self.folder / path
-            if not file.is_file():
-                found.append(f"{file} is missing")
-            elif sha256_of(file) != package.entry["sha256"]:
-                found.append(f"{file} does not have the hash that the index states")
-            elif not (self.folder / f"{path}.json").is_file():
-                found.append(f"{file} has no build record")
-            elif self.record(path).sha256 != package.entry["sha256"]:
-                found.append(f"{file} is not the file that its build record describes")
-        return found
+    def verify(self) -> tuple[int, list[str]]:
+        """How many packages the indexes name, and what is wrong with either."""
+        count, problems = 0, []
+        for subdir in SUBDIRS:
+            if not self._index(subdir).exists():
+                problems.append(f"{self._index(subdir)} is missing.")
+            try:
+                listed = self._listed(subdir)
+            except KilnError as error:
+                problems.append(str(error))
+                continue
+            count += len(listed)
+            for package in listed:
+                # This holds no lock, so a package may have left staging meanwhile.
+                if (problem := self._problem(package)) and self.has(package.path):
+                    problems.append(problem)
+        return count, problems
+
+    def _problem(self, package: CondaPackage) -> str | None:
+        file, listed = self.folder / package.path, package.entry.get("sha256")
+        try:
+            if sha256_of(file) != listed:
+                return f"{file} is corrupt: it does not have the hash that the index states."
+            if self.record(package.path).sha256 != listed:
+                return f"{file} is not the file that its build record describes."
+        except FileNotFoundError as error:
+            return f"{error.filename} is missing."
+        except OSError as error:
+            return f"{error.filename or file} cannot be read: {error.strerror}."
+        except KilnError as error:
+            return str(error)
+        return None
 
     def _index(self, subdir: str) -> Path:
         return self.folder / subdir / "repodata.json"
 
     def _listed(self, subdir: str) -> list[CondaPackage]:
-        if not self._index(subdir).exists():
-            return []
         try:
             index = json.loads(self._index(subdir).read_bytes())
-        except ValueError as error:
-            raise KilnError(f"The index {self._index(subdir)} is damaged: {error}.") from error
-        return [CondaPackage(*item) for section in _SECTIONS for item in index.get(section, {}).items()]
+            entries = [item for section in _SECTIONS for item in index[section].items()]
+            return [CondaPackage(name, {**entry, "subdir": subdir}) for name, entry in entries]
+        except FileNotFoundError:
+            return []
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise KilnError(
+                f"{self._index(subdir)} is damaged. Delete it, and the next build makes it again."
+            ) from error
 
-    def _reindex(self, path: str, *, listed: bool) -> None:
-        """Index links to the packages in a folder aside, then move that index in."""
-        subdir, file_name = path.split("/")
-        names = {package.file_name for package in self._listed(subdir)}
-        with tempfile.TemporaryDirectory() as temporary:
-            aside = Path(temporary, subdir)
-            aside.mkdir()
-            shutil.copyfile(self._index(subdir), aside / "repodata.json")
-            for name in names | {file_name} if listed else names - {file_name}:
-                (aside / name).symlink_to((self.folder / subdir / name).absolute())
-            asyncio.run(index_fs(aside.parent, write_zst=False, write_shards=False))
-            with replacing(self._index(subdir)) as part:
-                shutil.copyfile(aside / "repodata.json", part)
+    def _write_index(self, subdir: str, packages: Iterable[CondaPackage]) -> None:
+        entries = {package.file_name: package.entry for package in packages}
+        sections = {
+            section: {name: entry for name, entry in entries.items() if name.endswith(suffix)}
+            for section, suffix in _SECTIONS.items()
+        }
+        index = {"info": {"subdir": subdir}, "repodata_version": 1, **sections}
+        write_text(self._index(subdir), json.dumps(index, sort_keys=True))
+
+
+def _entry_of(file: Path) -> CondaPackage:
+    """What rattler's indexer says of one package."""
+    subdir = file.parent.name
+    with tempfile.TemporaryDirectory() as aside:
+        Path(aside, subdir).mkdir()
+        Path(aside, subdir, file.name).symlink_to(file.absolute())
+        try:
+            asyncio.run(index_fs(Path(aside), write_zst=False, write_shards=False))
+        except Exception as error:
+            raise KilnError(f"{file} is not a conda package: {error}") from error
+        return Shelf(Path(aside)).packages()[f"{subdir}/{file.name}"]
