@@ -247,6 +247,13 @@ def test_a_cause_outranks_symptoms_that_another_rank_printed_first():
     ]
 
 
+def test_a_line_that_says_only_killed_is_the_compiler_in_a_build_and_else_the_job():
+    [finding] = explain("step 9\nKilled")
+    assert (finding.kind, finding.evidence) == ("host-out-of-memory", ("Killed",))
+    assert kinds("FAILED: a.o\nKilled\nninja: build stopped") == ["compiler-out-of-memory"]
+    assert kinds("Killed 2 idle workers") == []
+
+
 def test_many_harmless_lines_do_not_hide_a_failure_in_the_same_words():
     [finding] = explain("ld: cannot find -laio\n" * 500 + "ld: cannot find -lcurand\n")
     assert finding.evidence == ("ld: cannot find -lcurand",)

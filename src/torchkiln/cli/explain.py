@@ -25,3 +25,6 @@ def explain(log: str, as_json: bool) -> None:
     output = Output(as_json=as_json)
     output.say(*(finding_lines(findings) or [NOTHING]))
     output.document({"findings": [asdict(finding) for finding in findings]})
+
+
+COMMANDS = (explain,)

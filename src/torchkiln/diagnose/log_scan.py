@@ -57,14 +57,15 @@ def scan(log: BinaryIO, book: RuleBook, block: int = BLOCK) -> dict[Search, list
 
 
 def _windows(log: BinaryIO, block: int) -> Iterator[_Window]:
-    text, offset, first = b"", 0, 0
+    # A line break at each end lets a wording ask for a whole line.
+    text, offset, first = b"\n", 0, 0
     while chunk := log.read(block):
         # An escape that the last read cut in two lies in the margin, and is removed now.
         text = _SPELLED_ESCAPES.sub(b"", _ESCAPES.sub(b"", text + chunk.replace(b"\r", b"\n")))
         if (last := len(text) - MARGIN) > max(first, MARGIN):
             yield _Window(text, offset, first, last)
             text, offset, first = text[last - MARGIN :], offset + last - MARGIN, MARGIN
-    yield _Window(text, offset, first, len(text))
+    yield _Window(text + b"\n", offset, first, len(text))
 
 
 def _in_warning(match: re.Match[bytes], book: RuleBook) -> bool:
@@ -75,12 +76,12 @@ def _in_warning(match: re.Match[bytes], book: RuleBook) -> bool:
 
 
 def _hit(match: re.Match[bytes], offset: int) -> Hit:
-    start, end = match.span()
+    start, end = match.end() - len(match[0].lstrip()), match.start() + len(match[0].rstrip())
     before = match.string[max(0, start - _SHOWN_AROUND - 1) : start].rpartition(b"\n")[2]
     after = match.string[end : end + _SHOWN_AROUND + 1].partition(b"\n")[0]
     head = b"..." if len(before) > _SHOWN_AROUND else b""
     tail = b"..." if len(after) > _SHOWN_AROUND else b""
-    line = _text(head + before + match[0] + after + tail)
+    line = _text(head + before + match[0].strip() + after + tail)
     return Hit(offset + start, offset + end, line, {name: _text(v) for name, v in match.groupdict().items()})
 
 
