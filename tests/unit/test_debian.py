@@ -65,7 +65,7 @@ def test_the_closure_takes_the_first_real_choice_and_stops_where_told():
         "libc6": "libz",
     }
     stanzas = {
-        name: f"Package: {name}\nDepends: {on}\nFilename: pool/{name}_1.13.1+dfsg-4_all.deb\nSHA256: 0\nSize: 1"
+        name: f"Package: {name}\nDepends: {on}\nFilename: {name}_1.13.1+dfsg-4_all.deb\nSHA256: 0\nSize: 1"
         for name, on in depends.items()
     }
     found = closure(stanzas, ["app"], r"(?!libc6$).*")

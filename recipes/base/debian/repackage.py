@@ -39,6 +39,12 @@ MOVES = [
     (rf"(?:usr/)?(lib|include)/{TRIPLE}/", r"\1/"),
     (r"usr/", ""),
 ]
+# Without this, an extension is compiled against the headers in the machine's /usr/include.
+RELOCATION = f"""
+import sys
+for name in ("prefix", "exec_prefix", "BINDIR", "INCLUDEDIR", "INCLUDEPY", "CONFINCLUDEPY", "LIBDIR"):
+    build_time_vars[name] = sys.base_prefix + build_time_vars[name].replace("/{TRIPLE}", "")[len("/usr"):]
+"""
 
 
 def destination(file: Path) -> Path:
@@ -107,6 +113,8 @@ def follow_conda_layout() -> None:
     (library / "dist-packages").symlink_to("site-packages")
     sysconfig = library / "sysconfig.py"
     sysconfig.write_text(sysconfig.read_text().replace("scheme = 'posix_local'", "scheme = 'posix_prefix'"))
+    with (library / f"_sysconfigdata__{TRIPLE}.py").open("a") as settings:
+        settings.write(RELOCATION)
     for name in ("python", "python3"):
         (PREFIX / "bin" / name).symlink_to(PYTHON)
 
