@@ -85,8 +85,9 @@ class Request(BaseModel):
     refresh: bool = _option(False, "", "Resolve inputs again instead of taking the lock file's.")
     require_gpu_tests: bool = _option(False, "", "Keep CUDA packages in staging until smoke --gpu.")
     mirrors: MirrorSettings = MirrorSettings()
-    # The [site] table of kiln.toml, which the cluster commands read.
+    # The [site] and [matrix] tables of kiln.toml, which the cluster commands read.
     site: dict[str, Any] = {}
+    matrix: dict[str, Any] = {}
 
     def command(self, verb: str = "build") -> str:
         """The command line that asks for the same packages in the same cell."""
@@ -127,18 +128,18 @@ def _read_config(file: Path) -> dict[str, Any]:
         line = error.doc.splitlines()[error.lineno - 1 : error.lineno]
         raise RefusedError(f"{file} is not valid TOML: {error}: {''.join(line).strip()!r}") from error
 
-    settings = _known_keys(document, [*Request.model_fields, "version"], str(file))
+    settings = known_keys(document, [*Request.model_fields, "version"], str(file))
     if (version := str(settings.pop("version", FORMAT_VERSION))) != str(FORMAT_VERSION):
         raise RefusedError(f"{file} has version = {version}, and this torchkiln reads {FORMAT_VERSION}.")
     if isinstance(mirrors := settings.get("mirrors"), dict):
-        settings["mirrors"] = _known_keys(mirrors, list(MirrorSettings.model_fields), f"[mirrors] of {file}")
+        settings["mirrors"] = known_keys(mirrors, list(MirrorSettings.model_fields), f"[mirrors] of {file}")
     request = _validated(settings, lambda name: f"{file}: {name.replace('_', '-')}")
     # A path in the file means the same from any working folder.
     values = request.model_dump(exclude_unset=True)
     return {name: file.parent / value if isinstance(value, Path) else value for name, value in values.items()}
 
 
-def _known_keys(table: Mapping[str, Any], names: list[str], place: str) -> dict[str, Any]:
+def known_keys(table: Mapping[str, Any], names: list[str], place: str) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in table.items():
         name = key.lower().replace("-", "_")
