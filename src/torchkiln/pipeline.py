@@ -2,13 +2,13 @@
 
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchkiln.audit.run import audit
 from torchkiln.build.builder import build, work_name
 from torchkiln.checks import Check, failures
-from torchkiln.errors import ChecksFailedError, RefusedError
+from torchkiln.errors import ChecksFailedError, RefusedError, unknown_name
 from torchkiln.fetch.sources import Source
 from torchkiln.fetch.store import Store
 from torchkiln.plan.jobs import Job
@@ -28,6 +28,15 @@ _DISK_PER_DOWNLOAD = 4
 
 def _title(stage: str, job: Job) -> str:
     return f"{stage} {job.package.name} {job.package.version}"
+
+
+def narrowed(plan: Plan, package: str) -> Plan:
+    """The part of a plan that makes one of its packages."""
+    jobs = {job.package.name: job for job in plan.jobs}
+    if package not in jobs:
+        raise unknown_name("step", package, jobs)
+    kept = {package, *(need.package.name for need in jobs[package].needs)}
+    return replace(plan, steps=tuple(step for step in plan.steps if step.package in kept))
 
 
 def estimates(plan: Plan, store: Store) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from torchkiln import pipeline
+from torchkiln import junit, pipeline
 from torchkiln.cli import views
 from torchkiln.cli.options import Output, takes_request
 from torchkiln.config import Request
@@ -20,13 +20,20 @@ from torchkiln.progress import Progress, duration
 from torchkiln.publish.channel import Channel
 
 packages_argument = click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
+junit_option = click.option(
+    "--junit", "junit_file", type=click.Path(path_type=Path, dir_okay=False), help="Write JUnit XML too."
+)
 
 
-def _show_plan(request: Request, output: Output) -> tuple[pipeline.Run, dict[str, Any]]:
+def _show_plan(
+    request: Request, output: Output, step: str | None = None
+) -> tuple[pipeline.Run, dict[str, Any]]:
     choice = choose(request)
     store, channel = Store(request), Channel(request.channel_dir)
     with Progress(output.progress).task("Resolve the inputs"):
         made = make_plan(choice, store, channel)
+    if step:
+        made = pipeline.narrowed(made, step)
     estimates = pipeline.estimates(made, store)
     figures = pipeline.download_size(made, store), sum(estimates.values())
     output.say(*views.plan_lines(made, *figures))
@@ -78,12 +85,16 @@ def fetch(request: Request, output: Output, export: Path | None, bundle: Path | 
 
 @click.command()
 @packages_argument
+@click.option("--step", metavar="NAME", help="Take only this package of the plan, and what it needs.")
+@junit_option
 @takes_request
-def build(request: Request, output: Output) -> None:
+def build(request: Request, output: Output, step: str | None, junit_file: Path | None) -> None:
     """Build, audit, smoke test and publish. PACKAGE is probe, deepspeed (default) or deepspeed=VERSION."""
     started = time.monotonic()
-    run, document = _show_plan(request, output)
-    records, channel, cell = run.execute(), run.channel, run.plan.cell
+    with junit.reporting(junit_file, "build") as suites:
+        run, document = _show_plan(request, output, step)
+        records, channel, cell = run.execute(), run.channel, run.plan.cell
+        suites |= {f"{cell.id}.{record.package}": [*record.audit, *record.smoke] for record in records}
     output.say("", f"Done in {duration(time.monotonic() - started)}.")
     for record in records:
         if not record.base:

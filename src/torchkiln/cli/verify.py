@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from torchkiln import host
+from torchkiln import host, junit
 from torchkiln.audit.standalone import audit_file
 from torchkiln.checks import Check, failures
 from torchkiln.cli import views
-from torchkiln.cli.build import packages_argument
+from torchkiln.cli.build import junit_option, packages_argument
 from torchkiln.cli.options import Output, takes_request
+from torchkiln.cluster.all_reduce import CHECK_NAME, AllReduce
 from torchkiln.config import Request
 from torchkiln.errors import RefusedError
 from torchkiln.fetch.store import Store
@@ -28,28 +29,52 @@ from torchkiln.smoke.suite import harness
 @click.option("--gpu", is_flag=True, help="Run the GPU tests too, and publish what waited for them.")
 @click.option("--prefix", type=click.Path(path_type=Path), help="Test this existing environment instead.")
 @click.option("--export", type=click.Path(path_type=Path), help="Only write the suite, as one Python file.")
+@click.option(
+    "--all-reduce",
+    type=click.Choice(["nccl", "gloo"], case_sensitive=False),
+    help="Sum a tensor across this job's nodes too. With --prefix, do only that.",
+)
+@click.option("--interface", metavar="NAME", help="The network interface for --all-reduce, such as ib0.")
+@junit_option
 @takes_request
-def smoke(request: Request, output: Output, gpu: bool, prefix: Path | None, export: Path | None) -> int:
+def smoke(
+    request: Request,
+    output: Output,
+    gpu: bool,
+    prefix: Path | None,
+    export: Path | None,
+    all_reduce: str | None,
+    interface: str | None,
+    junit_file: Path | None,
+) -> int:
     """Install from the channel into a new environment and test it, in every cell that fits the options."""
     if export:
         output.say(f"Wrote {runner.export_suite(export)}. Run it with the Python of the environment to test.")
         output.document({"file": export.absolute()})
         return 0
-    store = Store(request)
+    if interface and not all_reduce:
+        raise RefusedError("--interface goes with --all-reduce.")
+    across = AllReduce.in_this_job(all_reduce, interface) if all_reduce else None
+    store, progress = Store(request), Progress(output.progress)
     log = store.cache.new_log("smoke")
     results: list[tuple[str | None, list[Check]]] = []
-    if gpu and not harness.gpu_count():
-        results.append((None, [Check("gpu", "failed", harness.NO_DEVICE)]))
-    elif prefix:
-        names = [word.partition("=")[0] for word in normalise(request).packages if word != "all"]
-        with store.cache.scratch() as scratch:
-            results.append((None, runner.run_suite(prefix, names + ["--gpu"] * gpu, scratch, log)))
-    else:
-        channel = Channel(request.channel_dir)
-        for record in _to_test(request, channel, gpu=gpu):
-            results.append(
-                (record.cell.id, _test(record, store, channel, Progress(output.progress), log, gpu=gpu))
-            )
+    with junit.reporting(junit_file, "smoke") as suites:
+        if gpu and not harness.gpu_count():
+            results.append((None, [Check("gpu", "failed", harness.NO_DEVICE)]))
+        elif prefix and across:
+            results.append((None, [across.run(prefix, store.cache, log)]))
+        elif prefix:
+            names = [word.partition("=")[0] for word in normalise(request).packages if word != "all"]
+            with store.cache.scratch() as scratch:
+                results.append((None, runner.run_suite(prefix, names + ["--gpu"] * gpu, scratch, log)))
+        else:
+            channel = Channel(request.channel_dir)
+            for record in _to_test(request, channel, gpu=gpu):
+                results.append(
+                    (record.cell.id, _test(record, store, channel, progress, log, across, gpu=gpu))
+                )
+        for cell, checks in results:
+            suites.setdefault(cell or "smoke", []).extend(checks)
 
     for cell, checks in results:
         output.say(*filter(None, [cell]), *views.check_lines(checks))
@@ -73,13 +98,24 @@ def _to_test(request: Request, channel: Channel, *, gpu: bool) -> list[BuildReco
 
 
 def _test(
-    record: BuildRecord, store: Store, channel: Channel, progress: Progress, log: Path, *, gpu: bool
+    record: BuildRecord,
+    store: Store,
+    channel: Channel,
+    progress: Progress,
+    log: Path,
+    across: AllReduce | None,
+    *,
+    gpu: bool,
 ) -> list[Check]:
     if gpu and (reason := runner.why_not_here(record)):
         return [Check(record.package, "failed", reason)]
     with progress.task(f"Smoke test {record.package} in {record.cell.id}"), store.cache.scratch() as scratch:
         runner.install(record, store, channel, scratch / "env")
         record = runner.smoke_test(record, scratch / "env", store, log, gpu=gpu, on_line=progress.note)
+        if across:
+            without = Check(CHECK_NAME, "skipped", "the probe's environment has no PyTorch")
+            check = without if record.package == "probe" else across.run(scratch / "env", store.cache, log)
+            record = record.model_copy(update={"smoke": [*record.smoke, check]})
     if gpu:
         channel.accept_gpu_results(record)
     return record.smoke

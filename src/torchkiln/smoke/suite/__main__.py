@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from . import harness
+from . import collective, harness
 
 # Package -> the module that shows it is installed.
 MODULES = {"probe": "kiln_probe", "deepspeed": "deepspeed"}
@@ -27,7 +27,16 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, help="write that JSON to a file")
     parser.add_argument("--expect", type=json.loads, default={}, help="JSON: what the build asked for")
     parser.add_argument("--emulated", action="store_true", help="this Python runs under QEMU")
+    across = parser.add_argument_group("across nodes", collective.__doc__)
+    across.add_argument("--all-reduce", choices=["nccl", "gloo"], help="run this check and no other")
+    across.add_argument("--ranks", type=int, default=2, help="how many are started; default: 2")
+    across.add_argument("--meet", type=Path, help="a new folder that all the ranks share")
+    across.add_argument("--interface", help="the network interface, such as ib0")
     arguments = parser.parse_args()
+    if arguments.all_reduce:
+        if not arguments.meet or arguments.ranks < 2:
+            parser.error("--all-reduce needs --meet, and two ranks or more")
+        return arguments
     for name in set(arguments.packages) - set(MODULES):
         parser.error(f"unknown package {name!r}; choose among {', '.join(MODULES)}")
     if not arguments.packages:
@@ -45,13 +54,22 @@ def load_cases(packages: list[str]) -> list[harness.Case]:
     return [case for package in packages for case in harness.CASES if case.package == package]
 
 
+def all_reduce_case(arguments: argparse.Namespace) -> harness.Case:
+    def function(_: harness.Context) -> str:
+        return collective.all_reduce(
+            arguments.all_reduce, arguments.ranks, arguments.meet, arguments.interface
+        )
+
+    return harness.Case("torch", "all_reduce", False, function)
+
+
 def run(arguments: argparse.Namespace) -> list[dict[str, Any]]:
     if arguments.gpu and not harness.gpu_count():
         return [{"name": "gpu", "status": "failed", "detail": harness.NO_DEVICE}]
     results = []
     with tempfile.TemporaryDirectory(prefix="kiln-smoke-") as scratch:
         context = harness.Context(Path(scratch), arguments.expect, arguments.emulated)
-        for case in load_cases(arguments.packages):
+        for case in [all_reduce_case(arguments)] if arguments.all_reduce else load_cases(arguments.packages):
             if case.gpu and not context.expected.get("cuda", True):
                 continue
             print(f"smoke: {case.name}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Many cells at once: the matrix, and running it on a scheduler."""

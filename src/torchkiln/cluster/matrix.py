@@ -1,0 +1,135 @@
+"""Expands the [matrix] table into cells, by the compatibility tables alone."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchkiln.cluster.tables import as_model, keys_of
+from torchkiln.config import Request
+from torchkiln.errors import RefusedError
+from torchkiln.plan.choice import Choice, choose
+from torchkiln.plan.spelling import normalise
+
+# GitHub Actions runs no larger matrix.
+MAX_CELLS = 256
+# Each value of an axis makes cells. A shared option is a list that every cell gets whole.
+AXES = ("arch", "cpu", "glibc", "gcc", "cuda", "python", "torch_version")
+SHARED = ("packages", "gpu_arch", "ops")
+
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Dropped:
+    options: Entry
+    reason: str
+
+    @property
+    def label(self) -> str:
+        return _label(self.options)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    choices: list[Choice]
+    dropped: list[Dropped]
+
+
+def expand(request: Request) -> Matrix:
+    """The cells of `request.matrix`.
+
+    An axis that the request sets narrows the matrix, a shared option replaces the matrix's, and any other
+    option applies to every cell. A misspelt value refuses the whole matrix; an impossible cell is dropped.
+    """
+    request = normalise(request)
+    table = keys_of(request.matrix, [*AXES, *SHARED, "include", "exclude"], "[matrix]")
+    axes = {name: _listed(table[name]) for name in AXES if name in table}
+    includes, excludes = _listed(table.get("include", [])), _listed(table.get("exclude", []))
+    _check_size(axes, includes, excludes)
+
+    shared = _entry({name: table[name] for name in SHARED if name in table}, SHARED, "[matrix]")
+    values = [[_entry({name: value}, AXES, "[matrix]")[name] for value in axes[name]] for name in axes]
+    product = [dict(zip(axes, row, strict=True)) for row in itertools.product(*values)] if axes else []
+    entries, dropped = _exclude(product, excludes)
+    entries += [
+        _entry(entry, (*AXES, *SHARED), f"[[matrix.include]] number {number}")
+        for number, entry in enumerate(includes, 1)
+    ]
+
+    cells: dict[str, tuple[Entry, Choice]] = {}
+    for entry in entries:
+        try:
+            choice = choose(_request_for(entry, shared, request))
+        except RefusedError as refusal:
+            dropped.append(Dropped(entry, refusal.reason))
+            continue
+        if (earlier := cells.get(choice.cell.id)) and earlier[0] != entry:
+            dropped.append(Dropped(earlier[0], f"A later entry is the same cell, {choice.cell.id}."))
+        cells[choice.cell.id] = entry, choice
+    if not cells:
+        reasons = "".join(f"\n  {item.label}: {item.reason}" for item in dropped)
+        raise RefusedError(f"The matrix has no cell to build.{reasons or ' Give [matrix] a list of arch.'}")
+    return Matrix([choice for _, choice in cells.values()], dropped)
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_size(axes: dict[str, list[Any]], includes: list[Any], excludes: list[Any]) -> None:
+    if empty := [name for name, values in axes.items() if not values]:
+        raise RefusedError(f"[matrix]: {empty[0]} is an empty list. Give it a value, or leave it out.")
+    combinations = math.prod(map(len, axes.values())) if axes else 0
+    for count, what in ((combinations + len(includes), "cells"), (len(excludes), "excludes")):
+        if count > MAX_CELLS:
+            raise RefusedError(f"The matrix has {count:,} {what}, and the limit is {MAX_CELLS}. Split it.")
+
+
+def _entry(table: object, names: tuple[str, ...], place: str) -> Entry:
+    """Options in the spelling of a normalised request."""
+    given = keys_of(table, names, place)
+    request = as_model(Request, given, place)
+    try:
+        request = normalise(request)
+    except RefusedError as refusal:
+        raise RefusedError(f"{place}: {refusal.reason}") from refusal
+    entry = {name: getattr(request, name) for name in names if name in given}
+    for name, value in entry.items():
+        if value == "":
+            raise RefusedError(f"{place}: {name} has an empty value.")
+        if isinstance(value, Path) and not value.is_absolute():
+            raise RefusedError(f"{place}: give {name} as an absolute path, not as {str(value)!r}.")
+    return entry
+
+
+def _exclude(entries: list[Entry], excludes: list[Any]) -> tuple[list[Entry], list[Dropped]]:
+    reasons: dict[int, str] = {}
+    for number, table in enumerate(excludes, 1):
+        place = f"[[matrix.exclude]] number {number}"
+        pattern = _entry(table, AXES, place)
+        matches = [index for index, entry in enumerate(entries) if pattern.items() <= entry.items()]
+        if not matches:
+            raise RefusedError(f"{place} ({_label(pattern)}) matches no combination of the matrix's lists.")
+        reasons |= dict.fromkeys(matches, f"Excluded by {_label(pattern)}.")
+    kept = [entry for index, entry in enumerate(entries) if index not in reasons]
+    return kept, [Dropped(entries[index], reason) for index, reason in sorted(reasons.items())]
+
+
+def _request_for(entry: Entry, shared: Entry, request: Request) -> Request:
+    asked = {name: value for name in (*AXES, *SHARED) if (value := getattr(request, name))}
+    for name in AXES:
+        if name in entry and asked.get(name, entry[name]) != entry[name]:
+            raise RefusedError(f"The request is only for {_label({name: asked[name]})}.")
+    options = {**shared, **entry, **asked}
+    if options.get("cuda", "none") == "none":
+        options["gpu_arch"] = entry.get("gpu_arch", ())
+    return request.model_copy(update={**options, "matrix": {}})
+
+
+def _label(entry: Entry) -> str:
+    return " ".join(
+        f"{name.replace('_', '-')}={','.join(value) if isinstance(value, tuple) else value}"
+        for name, value in entry.items()
+    )

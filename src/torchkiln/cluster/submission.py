@@ -1,0 +1,119 @@
+"""The jobs of one `submit`: queueing them, following them and cancelling them."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from torchkiln.cluster.schedulers import SCHEDULERS, Status
+from torchkiln.cluster.script import OUT_OF_TIME_STATUS, batch_script
+from torchkiln.cluster.site import SchedulerName
+from torchkiln.cluster.tasks import Task
+from torchkiln.errors import CommandError, RefusedError, unknown_name
+from torchkiln.fetch.cache import Cache
+from torchkiln.files import write_text
+from torchkiln.formats import Stored
+
+_FILE_NAME = "submission.json"
+
+
+class QueuedJob(BaseModel):
+    name: str
+    id: str
+    after: tuple[str, ...] = ()
+    cancelled: bool = False
+
+
+class Submission(Stored):
+    """`folder` holds this record, and each job's script, log and exit status."""
+
+    title: ClassVar[str] = "submission record"
+
+    folder: Path
+    scheduler: SchedulerName
+    channel: Path
+    created: datetime
+    jobs: list[QueuedJob] = []
+
+    @classmethod
+    def new(cls, cache: Cache, scheduler: SchedulerName, channel: Path) -> "Submission":
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+        folder, now = cache.root / "submissions" / name, datetime.now(timezone.utc)
+        return cls(folder=folder, scheduler=scheduler, channel=channel.resolve(), created=now)
+
+    @classmethod
+    def find(cls, cache: Cache, channel: Path, name: str | None) -> "Submission":
+        """The one of that name, or else the channel's latest."""
+        files = {file.parent.name: file for file in cache.root.glob(f"submissions/*/{_FILE_NAME}")}
+        if name and files:
+            if name not in files:
+                raise unknown_name("submission", name, files)
+            return cls.read(files[name])
+        own = [found for found in map(cls.read, files.values()) if found.channel == channel.resolve()]
+        if not own:
+            raise RefusedError(f"Nothing was submitted for {channel} with the cache {cache.root}.")
+        return max(own, key=lambda found: found.created)
+
+    def script(self, task: Task) -> str:
+        return batch_script(task, SCHEDULERS[self.scheduler], self.folder)
+
+    def file(self, job: str, suffix: str) -> Path:
+        return self.folder / f"{job}.{suffix}"
+
+    def queue(self, tasks: Sequence[Task]) -> None:
+        """All of them, or none: if one is turned down, those before it are cancelled."""
+        ids: dict[str, str] = {}
+        try:
+            for task in tasks:
+                write_text(script := self.file(task.name, "sh"), self.script(task))
+                ids[task.name] = SCHEDULERS[self.scheduler].submit(script, [ids[name] for name in task.after])
+                self.jobs.append(QueuedJob(name=task.name, id=ids[task.name], after=task.after))
+                self.write(self.folder / _FILE_NAME)
+        except BaseException:
+            if self.jobs:
+                # The first error is the one to show.
+                with contextlib.suppress(CommandError):
+                    self.cancel()
+            raise
+
+    def cancel(self) -> None:
+        statuses = self.statuses()
+        if active := [job for job in reversed(self.jobs) if statuses[job.name].active]:
+            for job in active:
+                job.cancelled = True
+            SCHEDULERS[self.scheduler].cancel([job.id for job in active])
+            self.write(self.folder / _FILE_NAME)
+
+    def starts(self, job: QueuedJob) -> int:
+        file = self.file(job.name, "starts")
+        return len(file.read_bytes().splitlines()) if file.exists() else 0
+
+    def statuses(self) -> dict[str, Status]:
+        """By job name. Schedulers forget an ended job within minutes, so the jobs' own files count too."""
+        listed = SCHEDULERS[self.scheduler].statuses()
+        found: dict[str, Status] = {}
+        for job in self.jobs:
+            blockers = [name for name in job.after if found[name].state in ("failed", "cancelled")]
+            found[job.name] = self._status(job, listed.get(job.id), blockers)
+        return found
+
+    def _status(self, job: QueuedJob, listed: Status | None, blockers: list[str]) -> Status:
+        exit_file = self.file(job.name, "exit")
+        code = exit_file.read_text(encoding="utf-8").strip() if exit_file.exists() else ""
+        if code == "0":
+            return Status("done")
+        if listed and listed.active and not code:
+            return listed
+        if job.cancelled:
+            return Status("cancelled")
+        if code:
+            out_of_time = code == str(OUT_OF_TIME_STATUS)
+            return Status("failed", "out of time" if out_of_time else f"exit status {code}")
+        if blockers:
+            return Status("cancelled", f"it needs {blockers[0]}")
+        return listed or Status("failed", "it left the queue without an exit status")

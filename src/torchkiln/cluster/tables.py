@@ -1,0 +1,28 @@
+"""Checks the nested tables of kiln.toml."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from torchkiln.config import known_keys
+from torchkiln.errors import RefusedError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def keys_of(table: object, names: Iterable[str], place: str) -> dict[str, Any]:
+    """The table with its keys spelled as in `names`."""
+    if not isinstance(table, dict):
+        raise RefusedError(f"{place} must be a table, not {table!r:.60}.")
+    return known_keys(table, list(names), place)
+
+
+def as_model(model: type[Model], settings: Mapping[str, Any], place: str) -> Model:
+    try:
+        return model.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0]).replace("_", "-")
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise RefusedError(f"{place}: {key} cannot be {problem['input']!r:.60}. {reason}.") from error
