@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from torchkiln.errors import RefusedError, unknown_name
 
 FORMAT_VERSION = 1
-MAX_CONFIG_BYTES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 
 
 def _word(value: object) -> object:
@@ -26,11 +26,14 @@ def _words(value: object) -> object:
 
 
 def _version_or_path(value: object) -> object:
-    return Path(value).expanduser() if isinstance(value, str) and "/" in value else _word(value)
+    return _path(value) if isinstance(value, str) and "/" in value else _word(value)
 
 
 def _path(value: object) -> object:
-    return Path(value).expanduser() if isinstance(value, str) else value
+    try:
+        return Path(value).expanduser() if isinstance(value, str) else value
+    except RuntimeError as error:
+        raise ValueError("there is no such home folder") from error
 
 
 def _addresses(value: object) -> object:
@@ -71,6 +74,9 @@ class Request(BaseModel):
     python: Word = _option(None, "X.Y", "Default: 3.11.")
     torch_version: Word = _option(None, "X.Y.Z", "The ready PyTorch. Default: the newest that fits.")
     ops: Words = _option((), "LIST", "DeepSpeed ops, such as cpu_adam,async_io.")
+    like: Annotated[Path | None, BeforeValidator(_path)] = _option(
+        None, "FILE", "Take what is not given from pip freeze, conda list or environment.yml."
+    )
     builder: Annotated[Literal["rattler-build", "conda-build"], BeforeValidator(_word)] = _option(
         "rattler-build", "NAME", "rattler-build (default) or conda-build."
     )
@@ -94,6 +100,8 @@ class Request(BaseModel):
         words = ["torchkiln", verb, *self.packages]
         for name in CELL_OPTIONS:
             if value := getattr(self, name):
+                # Without its slash, ./gcc would be read as a version.
+                value = value.absolute() if isinstance(value, Path) else value
                 words += [flag(name), ",".join(value) if isinstance(value, tuple) else str(value)]
         return shlex.join(words)
 
@@ -114,16 +122,26 @@ def load_request(flags: Mapping[str, Any], config: Path | None = None) -> Reques
     return _validated({**stored, **flags, "mirrors": mirrors}, flag)
 
 
-def _read_config(file: Path) -> dict[str, Any]:
+def read_text(file: Path) -> str:
+    """The text of a small file that a user wrote, or of a pipe."""
     try:
-        if file.stat().st_size > MAX_CONFIG_BYTES:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise RefusedError(f"{file} is larger than the limit of 1 MiB.")
-        # Floats stay text, or `python = 3.10` would mean 3.1.
-        document = tomli.loads(file.read_text(encoding="utf-8-sig"), parse_float=str)
+        return data.decode("utf-8-sig")
     except OSError as error:
         raise RefusedError(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise RefusedError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+        raise RefusedError(f"{file} is not UTF-8 text, but UTF-16 or the like. Save it as UTF-8.") from error
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        # Floats stay text, or `python = 3.10` would mean 3.1.
+        document = tomli.loads(read_text(file), parse_float=str)
+    except RecursionError as error:
+        raise RefusedError(f"{file} is nested too deeply.") from error
     except tomli.TOMLDecodeError as error:
         line = error.doc.splitlines()[error.lineno - 1 : error.lineno]
         raise RefusedError(f"{file} is not valid TOML: {error}: {''.join(line).strip()!r}") from error

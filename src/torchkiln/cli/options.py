@@ -11,6 +11,7 @@ from rich.console import Console
 
 from torchkiln.config import MirrorSettings, Request, flag, load_request
 from torchkiln.errors import RefusedError, unknown_name
+from torchkiln.plan import like
 
 
 class Output:
@@ -45,7 +46,8 @@ def takes_request(function: Callable[..., int | None]) -> Callable[..., int | No
         values = {name: given.pop(name) for name in Request.model_fields if name in given}
         flags = {name: value for name, value in values.items() if value not in (None, ())}
         request = load_request({**flags, "mirrors": _mirrors(mirror)}, config)
-        return function(request, Output(as_json=as_json), **given)
+        output = Output(as_json=as_json)
+        return function(like.apply(request, output.progress.print), output, **given)
 
     options = [_field_option(name) for name, field in Request.model_fields.items() if field.description]
     options += [

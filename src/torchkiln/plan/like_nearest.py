@@ -1,0 +1,58 @@
+"""The plan that is closest to an environment which exists already."""
+
+import shlex
+
+from packaging.version import Version
+
+from torchkiln import rules
+from torchkiln.config import Request
+from torchkiln.errors import RefusedError
+from torchkiln.plan.choice import Choice, choose
+from torchkiln.plan.compilers import served_cudas
+from torchkiln.plan.spelling import target_of
+
+USUAL_CUDA = "12.4"
+OWN_TORCH = (
+    "--torch PREFIX, which builds for the torch that an environment already has, is not in this release yet."
+)
+
+
+def with_deepspeed(packages: tuple[str, ...], version: str) -> tuple[str, ...]:
+    """The same packages, with DeepSpeed at `version` if they include it and give it none."""
+    pinned = f"deepspeed={version}"
+    if not leaves_deepspeed_open(packages):
+        return packages
+    return (*(word for word in packages if word != "deepspeed"), pinned)
+
+
+def leaves_deepspeed_open(packages: tuple[str, ...]) -> bool:
+    included = not packages or "deepspeed" in packages or "all" in packages
+    return included and not any(word.startswith("deepspeed=") for word in packages)
+
+
+def closest(request: Request) -> Choice | None:
+    """The choice for a request, or the nearest that works. Another Python or torch beats losing the GPUs."""
+    served = served_cudas(target_of(request))
+    if request.cuda in rules.CUDAS and Version(str(request.cuda)) > Version(served[0]):
+        request = request.model_copy(update={"cuda": USUAL_CUDA})
+    first = _nearest(request)
+    if request.cuda in (None, "none") or (first and first.cell.cuda):
+        return first
+    second = _nearest(request.model_copy(update={"python": None, "torch_version": None}))
+    return second if second and second.cell.cuda else first or second
+
+
+def _nearest(request: Request) -> Choice | None:
+    try:
+        return choose(request)
+    except RefusedError as refusal:
+        return choose(request_of(refusal.nearest)) if refusal.nearest else None
+
+
+def request_of(command: str) -> Request:
+    """The inverse of `Request.command`."""
+    words = shlex.split(command)[2:]
+    start = next((index for index, word in enumerate(words) if word.startswith("--")), len(words))
+    names = (word[2:].replace("-", "_") for word in words[start::2])
+    options = dict(zip(names, words[start + 1 :: 2], strict=True))
+    return Request.model_validate({"packages": words[:start], **options})

@@ -1,0 +1,278 @@
+"""--like: from pip's and conda's listings to a plan."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchkiln import host, rules
+from torchkiln.config import MAX_FILE_BYTES, Request
+from torchkiln.errors import RefusedError
+from torchkiln.plan import like
+from torchkiln.plan.choice import choose
+from torchkiln.plan.like_nearest import closest, request_of
+
+SAMPLES = Path(__file__).parents[3] / "shared/environments"
+# Each is the same environment.
+FORMATS = {
+    "pip freeze": "deepspeed==0.14.2\nnvidia-cuda-runtime-cu11==11.8.89\n"
+    "torch==2.3.1+cu118\ntorchvision==0.18.1\n",
+    "pip list": "Package Version\n------- -------\ndeepspeed 0.14.2\ntorch 2.3.1+cu118\n",
+    "requirements": "--extra-index-url https://wheels.example/whl/cu118\ntorch~=2.3.0\n"
+    "deepspeed[autotuning] < 0.15\n",
+    "hashes": "torch==2.3.1+cu118 \\\n    --hash=sha256:00\ndeepspeed==0.14.2 --hash=sha256:11\n",
+    "wheel": "torch @ https://wheels.example/torch-2.3.1%2Bcu118-cp311-cp311-linux_x86_64.whl#sha256=00\n"
+    "deepspeed==0.14.2\n",
+    "markers": "torch==2.2.0; sys_platform == 'darwin'\ntorch==2.3.1+cu118; platform_system == 'Linux'\n"
+    "deepspeed==0.14.2\n",
+    "conda list": "# Name  Version  Build  Channel\ncudatoolkit  11.8.0  h4_13  conda-forge\n"
+    "deepspeed  0.14.2+abc  pypi_0  pypi\nld_impl_linux-64  2.40  hf_7\n"
+    "python  3.11.9  hb_0\npytorch  2.3.1  h1_0\n",
+    "conda export": "# platform: linux-64\ndeepspeed=0.14.2=pypi_0\n"
+    "pytorch=2.3.1=py3.11_cuda11.8_cudnn8.7.0_0\n",
+    "conda explicit": "@EXPLICIT\n"
+    "https://conda.example/main/linux-64/pytorch-2.3.1-cuda118_py311h0_300.conda#00\n"
+    "https://conda.example/main/noarch/deepspeed-0.14.2-py_0.tar.bz2\n",
+    "environment.yml": "name: train\ndependencies:\n  - python>=3.10\n  - pytorch::pytorch=2.3\n"
+    "  - pytorch-cuda=11.8\n  - pip\n  - pip:\n      - deepspeed==0.14.2\n",
+}
+WAYS = {
+    "plain": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: "\ufeff" + text,
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n  \n"),
+    "case": lambda text: text.replace("torch", "Torch").replace("deepspeed", "DeepSpeed"),
+    "comments": lambda text: "# torch==1.0\n" + text + "# deepspeed==0.1\n",
+    "prompt": lambda text: "(torch2) python@node1:~/v2$ conda env export\n" + text,
+    "title": lambda text: "PyTorch environment: the one that works\n\n" + text,
+}
+
+
+@pytest.fixture(autouse=True)
+def on_x86(monkeypatch, tmp_path):
+    monkeypatch.setattr(host, "arch", lambda: rules.ARCHES["x86_64"])
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(text, said=None, **options):
+    Path("env.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return choose(like.apply(Request(like="env.txt", **options), ([] if said is None else said).append))
+
+
+def sample(name):
+    if not (SAMPLES / name).is_file():
+        pytest.skip("the samples in ../shared/environments are not beside this checkout")
+    return (SAMPLES / name).read_text()
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", FORMATS)
+def test_every_format_gives_one_plan_however_it_is_saved(kind, way):
+    choice = plan(WAYS[way](FORMATS[kind]))
+    assert choice.cell.id == "x86_64-v3-glibc2.17-gcc11-cuda11.8-sm70_80_90-py3.11-torch2.3.1"
+    assert choice.deepspeed == "0.14.2"
+
+
+def test_the_pip_sample():
+    choice = plan(sample("pip-freeze.txt"))
+    assert (choice.deepspeed, choice.cell.torch, choice.cell.cuda, choice.cell.gcc) == (
+        "0.14.2",
+        "2.3.1",
+        "11.8",
+        "11",
+    )
+
+
+def test_the_conda_sample_is_refused_with_what_was_read():
+    with pytest.raises(RefusedError) as caught:
+        plan(sample("conda-list.txt"))
+    for part in (
+        "ppc64le",
+        "Python 3.8",
+        "CUDA 10.2",
+        "no recipe for torch 1.7.1",
+        "--torch PREFIX",
+        "not in this",
+    ):
+        assert part in caught.value.reason
+    assert choose(request_of(caught.value.nearest)).cell.arch == "ppc64le"
+
+
+def test_it_says_what_came_from_which_line():
+    said = []
+    plan("$ cat environment.yml\n" + FORMATS["environment.yml"], said, python="3.11")
+    assert said[1:] == [
+        "  architecture: not stated, so the default",
+        "  Python: your options win over env.txt:4: python>=3.10",
+        "  torch 2.3.*, from env.txt:5: pytorch::pytorch=2.3",
+        "  CUDA 11.8, from env.txt:6: pytorch-cuda=11.8",
+        "  DeepSpeed 0.14.2, from env.txt:9: deepspeed==0.14.2",
+    ]
+
+
+def test_another_patch_release_of_torch_is_announced():
+    said = []
+    assert plan("torch==2.3.0", said).cell.torch == "2.3.1"
+    assert "torch 2.3.1, the nearest that is ready, not for 2.3.0" in said[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("torch==2.6.0+cpu", {"cuda": None, "torch": "2.6.0"}),
+        ("torch>=2.0\ndeepspeed==0.14.2", {"torch": "2.3.1"}),
+        ("torch\ndeepspeed @ git+https://git.example/deepspeed@v1", {"torch": "2.6.0"}),
+        ("python>=3.10.4,<3.11", {"python": "3.10"}),
+        ("pytorch 2.5.1 cuda120_py311h0_303\ncuda-version 12.4 h0_3", {"cuda": "12.4"}),
+        ("pytorch-cuda 12.1 h0_5\ncuda-version 12.6 h0_3", {"cuda": "12.1"}),
+        ("torch==2.5.1\ncupy-cuda11x==13.0.0", {"cuda": "11.8", "python": "3.10"}),
+        ("-i https://wheels.example/whl/cu118\ntorch==2.5.1+cu124", {"cuda": "12.4"}),
+        ("ld_impl_linux-ppc64le 2.40 h0_0\npytorch-base 1.13.1 h0_0", {"arch": "ppc64le"}),
+        ("# platform: linux-64\nld_impl_linux-ppc64le=2.40=h0_0", {"arch": "x86_64"}),
+        ("conda-forge/linux-ppc64le::python=3.11", {"arch": "ppc64le"}),
+    ],
+)
+def test_inference(text, expected):
+    cell = plan(text).cell
+    assert {name: getattr(cell, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("packages", "deepspeed"),
+    [
+        (["probe"], None),
+        (["all"], "0.14.2"),
+        (["probe", "DeepSpeed"], "0.14.2"),
+        (["deepspeed==0.20.3"], "0.20.3"),
+    ],
+)
+def test_named_packages_win(packages, deepspeed):
+    assert plan(FORMATS["pip freeze"], packages=packages).deepspeed == deepspeed
+
+
+def test_an_option_settles_lines_that_disagree():
+    assert plan("torch==2.3.1+cu118\ncupy-cuda12x==13.0", cuda="11.8").cell.cuda == "11.8"
+
+
+def test_included_files_are_read_once():
+    Path("Base.txt").write_text("-r env.txt\ndeepspeed==0.14.2")
+    assert plan("-r Base.txt  # shared\ntorch").deepspeed == "0.14.2"
+
+
+def test_there_is_a_limit_on_included_files():
+    with pytest.raises(RefusedError, match="limit of 20 files"):
+        plan("".join(f"-r {number}.txt\n" for number in range(30)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "torch==2.3.1\npytorch 2.6.0 cpu_0",
+            "disagree on torch:\n.*:1: torch==2.3.1\n.*:2: .*\n.*--torch-version",
+        ),
+        ("torch==2.3.1+cu118\nnvidia-cuda-runtime-cu12==12.1.105", "disagree on CUDA"),
+        ("torch==2.3.1+cpu\ncupy-cuda12x==13.0", "disagree on CUDA"),
+        ("cudatoolkit=11.8\ncuda-version=11.7", "disagree on CUDA"),
+        ("python=3.10\npytorch=2.3.1=py3.11_cpu_0", "disagree on Python"),
+        ("deepspeed==0.14.2\ndeepspeed>=0.15", "disagree on DeepSpeed"),
+        ("torch==2.3.1+rocm6.0", "does not build for rocm"),
+        ("# platform: osx-arm64\npython=3.11=h0_0", "does not build for osx-arm64.*--arch"),
+        ("numpy==1\ntorch==two", "Cannot read a version in env.txt:2: torch==two"),
+        ("torch: 2.3.1", "Cannot read a version in env.txt:1"),
+        ("numpy==1.26.1", "names no Python, torch, CUDA or DeepSpeed"),
+        ("", "names no Python"),
+        ("-r absent.txt", "Cannot read absent.txt"),
+        ("dependencies:\n  - python=3.11\n - pip", "(?s)not valid YAML.*line 3"),
+        ("torch==2.3.1".encode("utf-16"), "UTF-16"),
+        pytest.param("torch\n" * MAX_FILE_BYTES, "limit of 1 MiB", id="large"),
+    ],
+)
+def test_what_is_ambiguous_or_unreadable_is_refused_with_the_cause(text, message):
+    with pytest.raises(RefusedError, match=message):
+        plan(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "cuda"),
+    [
+        ("torch<1.13", "no recipe for torch <1.13", None),
+        ("torch==2.1.2+cu118\ndeepspeed==0.12.4", "torch 2.1.2 or DeepSpeed 0.12.4", "11.8"),
+        ("torch==2.6.0+cu124\nPython 3.12.1", "No ready PyTorch fits", "12.4"),
+        ("torch==2.11.0+cu130", "no recipe for torch 2.11.0", "12.4"),
+    ],
+)
+def test_the_nearest_plan_works_and_keeps_the_gpus(text, reason, cuda):
+    with pytest.raises(RefusedError, match=reason) as caught:
+        plan(text)
+    assert choose(request_of(caught.value.nearest)).cell.cuda == cuda
+
+
+def test_a_request_that_works_is_its_own_closest():
+    request = Request(packages=["probe"], cuda="12.9", gpu_arch=["7.0", "8.0"])
+    assert closest(request).request == request == request_of(request.command())
+
+
+PIECES = [
+    *(
+        "torch",
+        "pytorch",
+        "python",
+        "deepspeed",
+        "cudatoolkit",
+        "cupy-cuda11x",
+        "dependencies:\n",
+        "- ",
+        "pip:",
+    ),
+    *(
+        "==",
+        "=",
+        ">=",
+        "~=",
+        "===",
+        "!",
+        " ",
+        "\n",
+        ";",
+        ",",
+        "|",
+        "*",
+        ".",
+        "::",
+        "@",
+        "[",
+        "]",
+        "(",
+        "/",
+        "#",
+    ),
+    *(
+        "2.3.1",
+        "3.11",
+        "11.8",
+        "0",
+        "+cu118",
+        "-",
+        ".whl",
+        ".conda",
+        "https://",
+        "os_name",
+        "'a'",
+        "é",
+        "\0",
+        "-r ",
+    ),
+]
+
+
+def test_any_text_gives_a_plan_or_a_refusal():
+    @settings(max_examples=150)
+    @given(st.sampled_from(PIECES[:7]), st.lists(st.sampled_from(PIECES), max_size=8))
+    def check(first, rest):
+        with contextlib.suppress(RefusedError):
+            assert plan(first + "".join(rest)).deepspeed in rules.DEEPSPEEDS
+
+    check()
