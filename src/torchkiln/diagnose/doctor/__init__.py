@@ -1,0 +1,1 @@
+"""Looks at this machine and the active environment before anything is built."""

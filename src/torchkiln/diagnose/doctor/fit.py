@@ -1,0 +1,105 @@
+"""The cell that fits a machine and an environment, and the command that builds it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.version import Version
+
+from torchkiln import rules
+from torchkiln.cell import Cell
+from torchkiln.config import CELL_OPTIONS, Request
+from torchkiln.diagnose.doctor.environment import Environment
+from torchkiln.diagnose.doctor.machine import Machine
+from torchkiln.diagnose.doctor.tools import Driver
+from torchkiln.errors import RefusedError
+from torchkiln.plan import spelling
+from torchkiln.plan.choice import choose
+from torchkiln.plan.compilers import served_cudas
+from torchkiln.plan.conflict import alternatives
+from torchkiln.plan.like_nearest import USUAL_CUDA, closest, with_deepspeed
+
+
+@dataclass(frozen=True)
+class Fit:
+    """If `wanted` is refused for `reason`, the cell and the command are the nearest that work, or None."""
+
+    wanted: str
+    reason: str | None
+    cell: Cell | None
+    command: str | None
+    differences: tuple[str, ...] = ()
+
+
+def find_fit(machine: Machine, environment: Environment, given: Request) -> Fit:
+    """Options that the user gave win over what was found."""
+    given = spelling.normalise(given)
+    found = _found(machine, environment) if given.arch in (None, machine.arch) else {}
+    options = {name: getattr(given, name) or found.get(name) for name in CELL_OPTIONS}
+    if options["cuda"] in (None, "none") and not given.gpu_arch:
+        options["gpu_arch"] = None
+    deepspeed = environment.packages.get("deepspeed")
+    packages = given.packages or ("deepspeed",)
+    options["packages"] = with_deepspeed(packages, deepspeed.version) if deepspeed else packages
+    wanted = Request.model_validate({name: value for name, value in options.items() if value})
+    try:
+        choice, reason = choose(wanted), None
+    except RefusedError as refusal:
+        if not (nearest := closest(wanted)):
+            return Fit(wanted.command(), refusal.reason, None, None)
+        choice, reason = nearest, refusal.reason
+    cell = choice.cell
+    pairs = {
+        "DeepSpeed": (choice.deepspeed, deepspeed and choice.deepspeed and deepspeed.version),
+        "torch": (cell.torch, wanted.torch_version if str(wanted.torch_version).count(".") == 2 else None),
+        "Python": (cell.python, wanted.python),
+        "CUDA": (cell.cuda or "none", wanted.cuda if isinstance(wanted.cuda, str) else None),
+    }
+    differences = [
+        f"{name} {ours}, not {yours}" for name, (ours, yours) in pairs.items() if yours and ours != yours
+    ]
+    if lost := [gpu for gpu in wanted.gpu_arch if gpu not in cell.gpu_archs]:
+        differences.append(f"no code for GPU {', '.join(lost)}")
+    if wanted.glibc and Version(cell.glibc) > Version(wanted.glibc):
+        differences.append(f"needs glibc {cell.glibc}, so it does not run on {wanted.glibc}")
+    return Fit(wanted.command(), reason, cell, choice.request.command(), tuple(differences))
+
+
+def _found(machine: Machine, environment: Environment) -> dict[str, Any]:
+    arch, driver = rules.ARCHES[machine.arch], machine.driver or Driver()
+    torch, levels = environment.packages.get("torch"), list(arch.cpus)
+    cuda = _cuda(machine, environment)
+    found: dict[str, Any] = {
+        "arch": arch.name,
+        # Compute nodes may be older than this one, so the level never goes above the default.
+        "cpu": min(machine.cpu or levels[0], arch.default_cpu, key=levels.index),
+        "glibc": machine.glibc,
+        "cuda": cuda,
+        "gpu_arch": tuple(gpu for gpu in driver.gpu_archs if gpu in rules.GPU_ARCHS),
+        "python": environment.version and ".".join(environment.version.split(".")[:2]),
+        "torch_version": torch and torch.version,
+    }
+    if arch.name != "x86_64":
+        # No compiler is fetched for such a host.
+        found["gcc"] = machine.cc.path
+        found["cuda"] = machine.toolkit.home if cuda and machine.toolkit and machine.toolkit.version else cuda
+    return found
+
+
+def _cuda(machine: Machine, environment: Environment) -> str | None:
+    """Torch's CUDA if this machine runs it, or else the nearest that it does run."""
+    torch, driver = environment.packages.get("torch"), machine.driver or Driver()
+    served = served_cudas(rules.ARCHES[machine.arch])
+    wanted = torch.cuda if torch else machine.toolkit.version if machine.toolkit else None
+    if wanted and not torch and wanted not in served:
+        # Nothing is tied to the machine's toolkit yet, and a build fetches its own.
+        wanted = USUAL_CUDA
+    if not wanted and not driver.gpus:
+        return None
+
+    def fits(cuda: str) -> bool:
+        row = rules.CUDAS.get(cuda)
+        return driver.runs(cuda) and (not row or all(map(row.compiles_for, driver.gpu_archs)))
+
+    changes = alternatives("cuda", served, wanted or USUAL_CUDA)
+    candidates = [*([wanted] if wanted else []), *(change["cuda"] for change in changes)]
+    return next(filter(fits, candidates), wanted)
