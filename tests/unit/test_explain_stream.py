@@ -29,13 +29,14 @@ def findings(data):
     [
         LOG.replace(b"\n", b"\r\n"),
         LOG.replace(b"\n", b"\r"),
+        LOG.replace(b" ", b"\xc2\xa0"),
         b"\xef\xbb\xbf" + LINE,
         b"\xff\xfe\x00\x80\n" + LOG,
         LOG.replace(b"version", b"\x1b[01;31m\x1b[Kversion\x1b[m\x1b[K"),
         LOG.replace(b"version", b"^[[1mversion^[[0m"),
         LOG.replace(b"version", b"\x1b]8;;file:///doc\x07version\x1b]8;;\x07"),
     ],
-    ids=["crlf", "cr", "bom", "invalid bytes", "colour", "spelled colour", "hyperlink"],
+    ids=["crlf", "cr", "no-break spaces", "bom", "invalid bytes", "colour", "spelled colour", "hyperlink"],
 )
 def test_the_form_of_a_file_changes_nothing(data):
     assert findings(data) == findings(LOG)

@@ -17,6 +17,8 @@ _SHOWN_AROUND = 200
 # Colours, cursor movements and GCC's hyperlinks. Some CI pages and pagers write the escape as ^[.
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\]8;[^\a\x1b\n]{0,500}(?:\a|\x1b\\)|\(B)")
 _SPELLED_ESCAPES = re.compile(rb"\^\[\[[0-9;]{0,40}[mK]")
+# A log that was copied from a web page has these.
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
 
 
@@ -62,6 +64,7 @@ def _windows(log: BinaryIO, block: int) -> Iterator[_Window]:
     while chunk := log.read(block):
         # An escape that the last read cut in two lies in the margin, and is removed now.
         text = _SPELLED_ESCAPES.sub(b"", _ESCAPES.sub(b"", text + chunk.replace(b"\r", b"\n")))
+        text = text.replace(_NO_BREAK_SPACE, b" ")
         if (last := len(text) - MARGIN) > max(first, MARGIN):
             yield _Window(text, offset, first, last)
             text, offset, first = text[last - MARGIN :], offset + last - MARGIN, MARGIN
