@@ -33,7 +33,7 @@ def reported_by(prefix):
     ("arch", "gcc", "cuda", "glibc"),
     [
         ("x86_64", "13", "none", "2.17"),
-        ("x86_64", "12", "12.4", "2.17"),
+        ("x86_64", "12", "12.4", "2.28"),
         ("ppc64le", "13", "none", "2.36"),
         ("ppc64le", "12", "none", "2.36"),
         pytest.param("x86_64", "14", "none", "2.17", marks=slow),
@@ -106,8 +106,9 @@ def test_smoke_env_and_audit_work_from_the_channel(kiln, tmp_path):
     assert {check["name"]: check["status"] for check in wrong}["elf-machine"] == "failed"
 
 
-def test_conda_build_runs_the_same_recipe(new_kiln):
-    assert build_probe(new_kiln, "--builder", "conda-build")["builder"] == "conda-build"
+@pytest.mark.parametrize("arch", [pytest.param("x86_64", marks=slow), "ppc64le"])
+def test_conda_build_runs_the_same_recipe(kiln, arch):
+    assert build_probe(kiln, "--arch", arch, "--builder", "conda-build")["builder"] == "conda-build"
 
 
 def test_a_site_compiler_and_toolkit_are_used_as_given(new_kiln, toolchains):

@@ -12,6 +12,17 @@ _SPECS = {
     "conda-build": ["conda-build 26.3.*", "python 3.11.*", _RATTLER_BUILD],
 }
 _COMPRESSION = "3"
+# conda-build hands a v1 recipe to the rattler-build beside it, and has no way to name another platform for it.
+_RETARGET = """\
+#!/bin/sh
+for word; do
+    shift
+    case $previous in --host-platform | --target-platform) word=$KILN_SUBDIR ;; esac
+    set -- "$@" "$word"
+    previous=$word
+done
+exec "$0.real" "$@"
+"""
 
 
 def resolve_engine(store: Store, builder: str) -> Bundle:
@@ -22,17 +33,13 @@ def run_engine(
     store: Store, engine: Bundle, work: Path, subdir: str, log: Path, on_line: Callable[[str], None]
 ) -> None:
     """Build work/recipe against work/channel alone, into work/out."""
-    programs = store.install(engine) / "bin"
+    programs = store.install(engine, finish=_retarget) / "bin"
     recipe, channel, output = work / "recipe", (work / "channel").as_uri(), work / "out"
     # Without a build id the paths repeat, and the compiler cache hits.
     command: list[str | Path] = ["--channel", channel, "--no-build-id"]
     if engine.name == "conda-build":
-        # It takes the target only from a variant file.
-        (work / "target.yaml").write_text(f"target_platform: [{subdir}]\n", encoding="utf-8")
         command = [programs / "conda-build", recipe, *command, "--output-folder", output, "--no-test"]
         command += [
-            "-m",
-            work / "target.yaml",
             "--package-format",
             "2",
             "--zstd-compression-level",
@@ -52,8 +59,17 @@ def run_engine(
         **process.base_environment(programs),
         # A home of its own keeps the user's conda settings and credentials out.
         "HOME": str(work),
+        "KILN_SUBDIR": subdir,
         "RATTLER_CACHE_DIR": str(store.cache.packages.parent),
         "RATTLER_BUILD_LOG_STYLE": "plain",
         "RATTLER_BUILD_WRAP_LOG_LINES": "false",
     }
     process.run(command, log, env=variables, cwd=work, on_line=on_line)
+
+
+def _retarget(folder: Path) -> None:
+    if (folder / "bin/conda-build").exists():
+        program = folder / "bin/rattler-build"
+        program.rename(program.with_suffix(".real"))
+        program.write_text(_RETARGET, encoding="utf-8")
+        program.chmod(0o755)

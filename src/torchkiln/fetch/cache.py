@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from torchkiln.errors import RefusedError
 from torchkiln.files import fingerprint
+from torchkiln.locks import locked
 
 
 class Cache:
@@ -33,9 +32,8 @@ class Cache:
     def new_log(self, name: str) -> Path:
         return self.root / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{name}.log"
 
-    def lock(self, name: str) -> FileLock:
-        (self.root / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.root / "locks" / f"{name}.lock")
+    def lock(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return locked(self.root / "locks" / f"{name}.lock")
 
     def once(self, name: str, inputs: object, make: Callable[[Path], object]) -> Path:
         """The folder that `make` fills for these inputs. One that was left half made is made again."""

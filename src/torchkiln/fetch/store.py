@@ -82,9 +82,9 @@ class Store:
 
         return tuple(self._answer(question, ask).debian)
 
-    def tools(self, name: str, *specs: str) -> Bundle:
+    def tools(self, name: str, *specs: str, glibc: str = TOOL_GLIBC) -> Bundle:
         """Programs from conda-forge for this machine."""
-        return Bundle(name, conda=tuple(self.solve(specs, self.tool_platform)))
+        return Bundle(name, conda=tuple(self.solve(specs, Platform(self.tool_platform.subdir, glibc))))
 
     def save_lock(self) -> None:
         if self._new.answers:
@@ -101,9 +101,9 @@ class Store:
         def make(folder: Path) -> None:
             self.downloader.get_all(bundle.sources)
             if bundle.conda:
-                self.make_environment(
-                    folder, [item.pin for item in bundle.conda], self.tool_platform, bundle.conda
-                )
+                # The solve that made the bundle has dealt with glibc.
+                platform = Platform(self.tool_platform.subdir, "2.99")
+                self.make_environment(folder, [item.pin for item in bundle.conda], platform, bundle.conda)
             for deb in bundle.debs:
                 unpack_deb(self.downloader.get(deb), folder, keep)
             finish(folder)

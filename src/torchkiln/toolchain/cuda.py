@@ -80,7 +80,7 @@ def resolve_cuda(store: Store, cell: Cell, own: site.SiteCuda | None, *, math_li
     else:
         specs = [f"cuda-version {cell.cuda}.*", "cuda-nvcc-impl", "cuda-cuobjdump", "cuda-cccl"]
         extra = _MATH_LIBRARIES if math_libraries and not row.libraries else ()
-        programs = store.tools(f"{name}-programs", *specs, *extra)
+        programs = store.tools(f"{name}-programs", *specs, *extra, glibc=cell.glibc)
     libraries = [_pinned(f"{name}-{cell.arch}-libraries", row.libraries)] if row.libraries else []
     return Cuda(cell.target, cell.cuda, (programs, *libraries))
 
