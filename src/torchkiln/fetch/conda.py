@@ -58,7 +58,7 @@ class Solver:
             self._gateways[last] = url, rattler.Gateway(self.cache.root / "repodata", config, client=client)
         url, gateway = self._gateways[last]
         records = self._solve(specs, [*local, url], platform, gateway, rattler.ChannelPriority.Strict)
-        return sorted(map(_without_address, records), key=lambda package: package.name)
+        return sorted(map(package_of, records), key=lambda package: package.name)
 
     def install(
         self, specs: Sequence[str], channels: Sequence[Path], platform: Platform, prefix: Path
@@ -110,8 +110,8 @@ class Solver:
             raise FetchError(redact(f"Cannot read the index of {', '.join(channels)}: {error}")) from error
 
 
-def _without_address(record: rattler.RepoDataRecord) -> CondaPackage:
-    """An address may hold a token, and the entry goes into the lock file and build records."""
+def package_of(record: rattler.RepoDataRecord) -> CondaPackage:
+    """Without its address, which may hold a token: the entry goes into indexes, locks and build records."""
     entry = json.loads(record.to_json())
     return CondaPackage(record.file_name, {key: entry[key] for key in entry if key not in ("url", "channel")})
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import rattler
 import requests
 from requests.adapters import HTTPAdapter, Retry
-from requests.utils import select_proxy, should_bypass_proxies, urldefragauth
+from requests.utils import get_netrc_auth, select_proxy, should_bypass_proxies, urldefragauth
 
 from torchkiln.errors import RefusedError
 from torchkiln.fetch import mirrors
@@ -32,13 +32,13 @@ class Session(requests.Session):
             self.mount(scheme, HTTPAdapter(max_retries=retries))
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
-        """A login in an address outranks ~/.netrc, and serves that server's other addresses too."""
+        """A login in an address serves that server's other addresses too. As in conda, ~/.netrc outranks it."""
         url = str(request.url)
         parts = urlsplit(url)
         server = (parts.scheme, parts.hostname, parts.port)
         if parts.username:
             self._logins[server] = unquote(parts.username), unquote(parts.password or "")
-        request.url, request.auth = urldefragauth(url), self._logins.get(server)
+        request.url, request.auth = urldefragauth(url), get_netrc_auth(url) or self._logins.get(server)
         return super().prepare_request(request)
 
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:

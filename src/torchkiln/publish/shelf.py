@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import json
 import shutil
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from rattler.index import index_fs
+from rattler import RepoDataRecord
+from rattler.exceptions import ExtractError, IoError
 
 from torchkiln.errors import KilnError
-from torchkiln.fetch.conda import SUBDIRS
+from torchkiln.fetch.conda import SUBDIRS, package_of
 from torchkiln.fetch.sources import CondaPackage
 from torchkiln.files import replacing, sha256_of, write_text
 from torchkiln.publish.record import BuildRecord
@@ -142,13 +142,7 @@ class Shelf:
 
 
 def _entry_of(file: Path) -> CondaPackage:
-    """What rattler's indexer says of one package."""
-    subdir = file.parent.name
-    with tempfile.TemporaryDirectory() as aside:
-        Path(aside, subdir).mkdir()
-        Path(aside, subdir, file.name).symlink_to(file.absolute())
-        try:
-            asyncio.run(index_fs(Path(aside), write_zst=False, write_shards=False))
-        except Exception as error:
-            raise KilnError(f"{file} is not a conda package: {error}") from error
-        return Shelf(Path(aside)).packages()[f"{subdir}/{file.name}"]
+    try:
+        return package_of(asyncio.run(RepoDataRecord.from_package_archive(file)))
+    except (ExtractError, IoError) as error:
+        raise KilnError(f"{file} is not a conda package: {error}") from error
