@@ -1,5 +1,6 @@
 """A request: every option, declared once for both the command line and kiln.toml."""
 
+import io
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -129,7 +130,7 @@ def read_text(file: Path) -> str:
             data = stream.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise RefusedError(f"{file} is larger than the limit of 1 MiB.")
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except OSError as error:
         raise RefusedError(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

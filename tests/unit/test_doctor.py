@@ -191,7 +191,7 @@ BARE = dict.fromkeys(PACKAGES)
             {"toolkit": Toolkit(Path("/x"), "13.0"), "driver": driver("580.1", "9.0")},
             BARE,
             {},
-            "v3-glibc2.17-gcc13-cuda12.4-sm90-py3.11-torch2.5.1",
+            "v3-glibc2.28-gcc13-cuda12.4-sm90-py3.11-torch2.5.1",
         ),
     ],
 )

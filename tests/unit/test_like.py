@@ -41,6 +41,8 @@ FORMATS = {
 WAYS = {
     "plain": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "web page": lambda text: "```text\n" + text.replace(" ", "\xa0") + "```\n",
     "bom": lambda text: "\ufeff" + text,
     "blank lines": lambda text: "\n" + text.replace("\n", "\n  \n"),
     "case": lambda text: text.replace("torch", "Torch").replace("deepspeed", "DeepSpeed"),
@@ -112,6 +114,12 @@ def test_it_says_what_came_from_which_line():
     ]
 
 
+def test_a_package_without_a_version_is_pointed_out():
+    said = []
+    plan("torch @ file:///build/work", said)
+    assert "  torch: no version in env.txt:1: torch @ file:///build/work, so the default" in said
+
+
 def test_another_patch_release_of_torch_is_announced():
     said = []
     assert plan("torch==2.3.0", said).cell.torch == "2.3.1"
@@ -124,6 +132,8 @@ def test_another_patch_release_of_torch_is_announced():
         ("torch==2.6.0+cpu", {"cuda": None, "torch": "2.6.0"}),
         ("torch>=2.0\ndeepspeed==0.14.2", {"torch": "2.3.1"}),
         ("torch\ndeepspeed @ git+https://git.example/deepspeed@v1", {"torch": "2.6.0"}),
+        ("cupy-cuda12x==13.0.0", {"cuda": "12.4"}),
+        ("deepspeed @ file:///src/deepspeed-0.14.2.tar.gz#sha256=00", {"torch": "2.3.1"}),
         ("python>=3.10.4,<3.11", {"python": "3.10"}),
         ("pytorch 2.5.1 cuda120_py311h0_303\ncuda-version 12.4 h0_3", {"cuda": "12.4"}),
         ("pytorch-cuda 12.1 h0_5\ncuda-version 12.6 h0_3", {"cuda": "12.1"}),
@@ -187,6 +197,7 @@ def test_there_is_a_limit_on_included_files():
         ("-r absent.txt", "Cannot read absent.txt"),
         ("dependencies:\n  - python=3.11\n - pip", "(?s)not valid YAML.*line 3"),
         ("torch==2.3.1".encode("utf-16"), "UTF-16"),
+        pytest.param("a/" * 400_000, "names no Python", id="one long line"),
         pytest.param("torch\n" * MAX_FILE_BYTES, "limit of 1 MiB", id="large"),
     ],
 )

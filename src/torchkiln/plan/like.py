@@ -12,9 +12,10 @@ from torchkiln.config import Request, flag
 from torchkiln.errors import RefusedError
 from torchkiln.plan import spelling
 from torchkiln.plan.choice import DEFAULT_PYTHON, choose
-from torchkiln.plan.like_claims import Claim, claims_of, matters
+from torchkiln.plan.conflict import alternatives
+from torchkiln.plan.like_claims import ANY, Claim, claims_of, matters
 from torchkiln.plan.like_formats import Reader
-from torchkiln.plan.like_nearest import OWN_TORCH, closest, leaves_deepspeed_open, with_deepspeed
+from torchkiln.plan.like_nearest import OWN_TORCH, USUAL_CUDA, closest, leaves_deepspeed_open, with_deepspeed
 
 _TITLES = {
     "arch": "architecture",
@@ -28,7 +29,7 @@ _ARCH_OF = {arch.subdir: arch.name for arch in rules.ARCHES.values()}
 _KNOWN = {
     "python": list(dict.fromkeys(python for row in rules.READY_TORCHES for python in row.pythons)),
     "torch_version": sorted({row.version for row in rules.READY_TORCHES}, key=Version, reverse=True),
-    "cuda": list(reversed(rules.CUDAS)),
+    "cuda": [change["cuda"] for change in alternatives("cuda", rules.CUDAS, USUAL_CUDA)],
     "deepspeed": sorted(rules.DEEPSPEEDS, key=Version, reverse=True),
 }
 
@@ -58,8 +59,10 @@ def apply(request: Request, say: Callable[[str], object]) -> Request:
         is_open = (
             leaves_deepspeed_open(given.packages) if subject == "deepspeed" else not getattr(given, subject)
         )
-        if about and is_open:
-            readings[subject] = reading = _agreed(about)
+        if about and is_open and all(claim.value == ANY for claim in about):
+            say(f"  {title}: no version in {about[0].line}, so the default")
+        elif about and is_open:
+            readings[subject] = reading = _agreed([claim for claim in about if claim.value != ANY])
             say(f"  {reading}, from {reading.claim.line}")
         elif about:
             say(f"  {title}: your options win over {about[0].line}")
@@ -136,7 +139,11 @@ def _settle(request: Request, readings: dict[str, Reading], say: Callable[[str],
         reason = refusals[0].reason
 
     read = ", ".join(map(str, readings.values())) or "nothing that your options leave open"
-    lines = [f"{request.like} gives {read}.", reason, *([OWN_TORCH] if torch else [])]
+    lines = [
+        f"{request.like} gives {read}.",
+        reason,
+        *([OWN_TORCH] if torch and (not missing or str(torch) in missing) else []),
+    ]
     working = closest(candidates[0])
     raise RefusedError("\n".join(lines), working.request.command() if working else None)
 

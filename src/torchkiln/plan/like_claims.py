@@ -8,6 +8,7 @@ import rattler
 
 from torchkiln.plan.like_formats import INDEX, PLATFORM, Entry, Line
 
+ANY = "*"
 _TORCH = re.compile(r"(?:py|lib)?torch|pytorch-(?:base|cpu|gpu)")
 _RUNTIME = re.compile(
     r"cudatoolkit(?:-dev)?|cuda(?:-(?:version|toolkit|runtime|cudart|nvcc))?|nvidia-cuda-runtime(?:-cu\d+)?"
@@ -64,8 +65,8 @@ def _version(subject: str, entry: Entry, parts: int) -> Iterator[Claim]:
     prefix = re.fullmatch(rf"(\d+(?:\.\d+){{{parts - 1},}})\.\*", entry.version)
     if found := pinned or prefix:
         yield Claim(subject, ".".join([*found[1].split("."), "0", "0"][:parts]), entry.line)
-    elif entry.version not in ("", "*"):
-        yield Claim(subject, entry.version, entry.line, exact=False)
+    else:
+        yield Claim(subject, entry.version or ANY, entry.line, exact=False)
 
 
 def _arch(entries: list[Entry]) -> list[Claim]:
@@ -102,6 +103,8 @@ def _cuda(entries: list[Entry]) -> list[Claim]:
             others.append(Claim("cuda", f"{major}.*", entry.line, exact=False))
         elif entry.name == INDEX:
             indexes += _tagged("".join(re.findall(r"/whl/\S+", entry.build)), entry.line)
+    # A CUDA package of any version is no word on the version.
+    own, others = ([claim for claim in claims if claim.value != ANY] for claims in (own, others))
     if own:
         return [*own, *_by_major(others)]
     return others if any(claim.exact for claim in others) else [*indexes, *others]

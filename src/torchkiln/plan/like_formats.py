@@ -22,7 +22,8 @@ MAX_FILES = 20
 _PROMPT = re.compile(r"[$%>#] +(?:pip3?|(?:micro)?mamba|conda|python3?|uv|cat) ")
 _YAML_KEY = re.compile(r"^(?:name|channels|dependencies|prefix|variables) *:", re.MULTILINE | re.IGNORECASE)
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*([^\0]*)")
-_NAME = re.compile(r"(?:\S+::)?([\w.-]*)")
+_ARCHIVE = re.compile(r"(?<!\S)\S+\.(?:whl|conda|tar\.bz2)(?=$|[#?;\s])")
+_NAME = re.compile(r"^(?:\S+::)?([\w.-]*)")
 _TABLE_ROW = re.compile(r"[\w.-]+\s+(\d+\.\d\S*)(?:\s+(\S+))?(?:\s+\S+)?")
 
 
@@ -87,7 +88,7 @@ class Reader:
         if option := _OPTION.fullmatch(text):
             if option[1] in ("-i", "--index-url", "--extra-index-url", "-f", "--find-links"):
                 yield Entry(line, INDEX, build=option[2])
-        elif archive := re.search(r"\S+\.(?:whl|conda|tar\.bz2)(?=$|[#?;\s])", text.replace(" @ ", " ")):
+        elif archive := _ARCHIVE.search(text):
             if self._applies(text):
                 yield from self._archive(line, PurePosixPath(unquote(urlsplit(archive[0]).path)))
         elif self.matters(name := canonicalize_name(_NAME.findall(text)[0])):
@@ -125,6 +126,8 @@ class Reader:
         else:
             if self._applies(text):
                 version = str(requirement.specifier).replace("===", "==")
+                if source := re.search(r"-(\d[\d.]*)\.tar\.gz", requirement.url or ""):
+                    version = f"=={source[1]}"
                 yield Entry(line, name, version and str(rattler.VersionSpec(version)))
 
 
@@ -141,7 +144,8 @@ def _conda_spec(line: Line, name: str, text: str) -> Iterator[Entry]:
 
 
 def _lines(file: Path) -> list[Line]:
-    text = "\n".join(read_text(file).splitlines())
+    # What is copied from a web page brings code fences and no-break spaces.
+    text = re.sub(r"(?m)^```.*", "", read_text(file)).replace("\xa0", " ")
     keys = list(_YAML_KEY.finditer(text))
     if any(key[0].lower().startswith("dependencies") for key in keys):
         # Blank lines take the place of a prompt or a title, so that the numbers stay.
@@ -154,7 +158,8 @@ def _yaml_lines(file: Path, text: str) -> list[Line]:
     try:
         dependencies = _items(yaml.compose(text, yaml.SafeLoader), "dependencies")
     except (yaml.YAMLError, RecursionError) as error:
-        raise RefusedError(f"{file} is not valid YAML: {error}") from error
+        problem = str(error).replace("<unicode string>", file.name)
+        raise RefusedError(f"{file} is not valid YAML: {problem}") from error
     nodes = [node for item in dict.fromkeys(dependencies) for node in (item, *_items(item, "pip"))]
     scalars = (node for node in nodes if isinstance(node, yaml.ScalarNode))
     return [Line(file, node.start_mark.line + 1, node.value.strip()) for node in scalars]
