@@ -107,7 +107,8 @@ class Submission(Stored):
         code = exit_file.read_text(encoding="utf-8").strip() if exit_file.exists() else ""
         if code == "0":
             return Status("done")
-        if listed and listed.active and not code:
+        # A job that was preempted and queued again may have left a status behind.
+        if listed and listed.active:
             return listed
         if job.cancelled:
             return Status("cancelled")

@@ -1,0 +1,157 @@
+"""Site profiles, batch scripts and the graph of tasks."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchkiln.cluster.all_reduce import AllReduce
+from torchkiln.cluster.schedulers import SCHEDULERS
+from torchkiln.cluster.script import batch_script
+from torchkiln.cluster.site import Profile, read_site
+from torchkiln.cluster.tasks import Task, make_tasks
+from torchkiln.config import Request, load_request
+from torchkiln.errors import RefusedError
+from torchkiln.plan.choice import choose
+from torchkiln.publish.channel import Channel
+from torchkiln.smoke.suite import collective, harness
+
+GPU = {
+    "partition": "v100",
+    "cpus": 8,
+    "memory-gb": 32,
+    "minutes": 30,
+    "gpus": 4,
+    "nodes": 2,
+    "interface": "ib0",
+}
+
+
+def header(scheduler):
+    site = read_site({"Account": 1234, "directives": "-x y", "GPU": {"ppc64le": GPU}})
+    script = batch_script(Task("t", ("true",), site.gpu["ppc64le"]), SCHEDULERS[scheduler], Path("/c"))
+    return [line.partition(" ")[2] for line in script.partition("\n\n")[0].splitlines()[1:]]
+
+
+def test_slurm_header():
+    assert " ".join(header("slurm")) == (
+        "--job-name=t --output=/c/t.log --open-mode=append --partition=v100 --account=1234 --nodes=2 "
+        "--ntasks-per-node=1 --cpus-per-task=8 --mem=32G --gres=gpu:4 --time=30 --signal=B:URG@180 "
+        "--requeue -x y"
+    )
+
+
+def test_lsf_header():
+    assert " ".join(header("lsf")) == (
+        '-J t -o /c/t.log -q v100 -P 1234 -n 16 -R "span[ptile=8]" -R "rusage[mem=32GB]" -gpu "num=4" '
+        '-W 30 -wa URG -wt 3 -Q "99" -x y'
+    )
+
+
+def test_a_profiles_own_key_wins_over_the_sites():
+    site = read_site(
+        {"scheduler": "LSF", "cpus": 2, "modules": "a", "build": {"cpus": 9}, "gpu": {"x86_64": {}}}
+    )
+    assert (site.scheduler, site.build.cpus, site.gpu["x86_64"].cpus) == ("lsf", 9, 2)
+    assert site.build.modules == ("a",)
+
+
+def test_the_example_profile_is_valid():
+    site = read_site(load_request({}, Path(__file__).parents[2] / "ci/kiln.example.toml").site)
+    assert set(site.gpu) == {"x86_64", "ppc64le"}
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"scheduler": "slrum"}, "Did you mean 'slurm'?"),
+        ({"build": {"partiton": "a"}}, "Did you mean 'partition'?"),
+        ({"gpu": {"ppc64": {}}}, "Did you mean 'ppc64le'?"),
+        ({"build": "cpu"}, "[site.build] must be a table"),
+        ({"build": {"gpus": 1}}, "Unknown key in [site.build]"),
+        ({"cpus": True}, "[site]: cpus cannot be True"),
+        ({"minutes": "2:00:00"}, "minutes cannot be '2:00:00'"),
+        ({"minutes": 4}, "would be stopped as it starts"),
+        ({"account": "a\n#SBATCH --hold"}, "A batch header holds only"),
+        ({"account": "a\n"}, "A batch header holds only"),
+        ({"partition": "$(id)"}, "A batch header holds only"),
+        ({"partition": 'a" -x "b'}, "A batch header holds only"),
+        ({"directives": ["--qos=a\nid"]}, "A directive is one line"),
+        ({"modules": ["a\0"]}, "NUL"),
+        ({"gpu": {"x86_64": {"all-reduce": "mpi"}}}, "'nccl' or 'gloo'"),
+    ],
+)
+def test_a_bad_profile_is_refused_with_the_cause(table, message):
+    with pytest.raises(RefusedError) as refusal:
+        read_site(table)
+    assert message in str(refusal.value)
+
+
+@given(st.text(st.characters(min_codepoint=1, exclude_categories=["Cs"]), min_size=1))
+def test_no_text_adds_a_line_to_a_script(text):
+    def script(word):
+        return batch_script(Task("t", ("echo", word), Profile(modules=[word])), SCHEDULERS["lsf"], Path("/c"))
+
+    assert script(text).isascii()
+    assert len(script(text).splitlines()) == len(script("plain").splitlines())
+
+
+def plan(**options):
+    """A cell's plan, in which probe and deepspeed both need a base package that cells share."""
+    choice = choose(Request(packages="probe", **options))
+
+    def job(name, needs=()):
+        package = SimpleNamespace(name=name, base=not needs, cell=choice.cell)
+        result = SimpleNamespace(path=f"{name}-{choice.cell.id}" if needs else name)
+        return SimpleNamespace(package=package, build="h0", result=result, needs=needs)
+
+    base = job("python")
+    jobs = [base, job("probe", [base]), job("deepspeed", [base])]
+    return SimpleNamespace(choice=choice, cell=choice.cell, jobs=jobs, pending=jobs)
+
+
+def test_tasks_wait_for_their_needs_and_their_cells_probe_alone(tmp_path):
+    site = read_site({"cpus": 16, "memory-gb": 12, "gpu": {"ppc64le": GPU}})
+    plans = [plan(arch="ppc64le"), plan(arch="ppc64le", cuda="12.4")]
+    tasks, notes = make_tasks(plans, site, Channel(tmp_path))
+    names = [task.name for task in tasks]
+    assert [[names.index(name) for name in task.after] for task in tasks] == [
+        [],
+        [0],
+        [0, 1],
+        [0],
+        [0, 3],
+        [3, 4],
+    ]
+    assert not notes
+    assert {"--step=deepspeed", "--jobs=4", "--offline", "--require-gpu-tests"} <= set(tasks[2].command)
+    assert tasks[5].profile.partition == "v100"
+    assert tasks[5].command[:4] == ("torchkiln", "smoke", "--gpu", "--arch=ppc64le")
+    assert {"--all-reduce=nccl", "--interface=ib0"} <= set(tasks[5].command)
+
+
+def test_gpu_tests_never_go_to_another_architecture(tmp_path):
+    tasks, notes = make_tasks([plan(cuda="12.4")], read_site({"gpu": {"ppc64le": GPU}}), Channel(tmp_path))
+    assert not [task for task in tasks if "--gpu" in task.command]
+    assert "there is no [site.gpu.x86_64]" in notes[0]
+
+
+def test_an_all_reduce_needs_a_job_of_several_ranks(monkeypatch):
+    for name in ("SLURM_JOB_ID", "LSB_MCPU_HOSTS"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(RefusedError, match="inside a Slurm or LSF job"):
+        AllReduce.in_this_job("gloo", None)
+    monkeypatch.setenv("LSB_MCPU_HOSTS", "a 8")
+    with pytest.raises(RefusedError, match="two ranks or more"):
+        AllReduce.in_this_job("gloo", None)
+    monkeypatch.setenv("LSB_MCPU_HOSTS", "a 8 b 8 ")
+    across = AllReduce.in_this_job("gloo", None)
+    assert (across.launcher[:3], across.ranks) == (["blaunch", "-z", "a b"], 2)
+
+
+def test_each_rank_is_claimed_once(tmp_path):
+    assert [collective.claim_rank(tmp_path / "meet", 2) for _ in range(2)] == [0, 1]
+    with pytest.raises(harness.Failure, match="new folder"):
+        collective.claim_rank(tmp_path / "meet", 2)
