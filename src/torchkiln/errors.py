@@ -8,9 +8,13 @@ from torchkiln.checks import Check
 
 
 class KilnError(Exception):
-    """A build or a check failed."""
+    """A build or a check failed. `log` holds all that the program at fault printed, if that was kept."""
 
     exit_status = 1
+
+    def __init__(self, message: str, log: Path | None = None) -> None:
+        super().__init__(f"{message}\nLog: {log}" if log else message)
+        self.log = log
 
 
 class RefusedError(KilnError):
@@ -33,11 +37,7 @@ class SolveError(FetchError):
 
 
 class CommandError(KilnError):
-    """A program failed. `log` holds all that it printed, if it was logged."""
-
-    def __init__(self, message: str, log: Path | None = None) -> None:
-        super().__init__(f"{message}\nLog: {log}" if log else message)
-        self.log = log
+    """A program failed."""
 
 
 class ChecksFailedError(KilnError):
@@ -45,7 +45,7 @@ class ChecksFailedError(KilnError):
 
     def __init__(self, title: str, failed: list[Check], log: Path | None = None) -> None:
         lines = [f"{title}:", *(f"  {check.name}: {check.detail}" for check in failed)]
-        super().__init__("\n".join([*lines, f"Log: {log}"] if log else lines))
+        super().__init__("\n".join(lines), log)
         self.failed = failed
 
 

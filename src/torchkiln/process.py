@@ -18,6 +18,7 @@ Command = Sequence[str | Path]
 # The shell and its utilities are all that a child takes from the system.
 SYSTEM_PATH = "/usr/bin:/bin"
 
+_TAIL_LINES = 8
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _ERROR = re.compile(
     r"\berror(?: #?[\w-]+)?\s*:|\bfatal\s+:|undefined reference|cannot find -l|CMake Error"
@@ -63,23 +64,30 @@ def run(
 ) -> None:
     """Run a command, appending its output to `log`. A failure is raised with the first real error."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    first_error: str | None = None
-    tail: deque[str] = deque(maxlen=8)
+    shown: list[str] = []
+    more = 0
+    tail: deque[str] = deque(maxlen=_TAIL_LINES)
     with log.open("a", encoding="utf-8", buffering=1) as sink:
         sink.write(f"$ {shlex.join(map(str, command))}\n")
         with _child(command, env, cwd, stderr=subprocess.STDOUT) as child:
             for raw in child.stdout or ():
                 line = _COLOUR.sub("", raw).rstrip()
                 sink.write(line + "\n")
+                if more:
+                    shown.append(line)
+                    more -= 1
+                elif not shown and line.startswith("Error: "):
+                    # The recipe engine's own: the line before says what it was doing, the rest why.
+                    shown, more = [*list(tail)[-1:], line], _TAIL_LINES
+                elif not shown and _ERROR.search(line):
+                    shown = [line]
                 tail.append(line)
-                if first_error is None and _ERROR.search(line):
-                    first_error = line
                 if on_line:
                     on_line(line)
             child.wait()
     if child.returncode:
-        shown = first_error or "\n  ".join(line[:300] for line in tail)
-        raise CommandError(f"{_title(command)} exited with status {child.returncode}:\n  {shown}", log)
+        lines = "".join(f"\n  {line[:500]}" for line in shown or tail)
+        raise CommandError(f"{_title(command)} exited with status {child.returncode}:{lines}", log)
 
 
 def _title(command: Command) -> str:

@@ -1,6 +1,7 @@
 """Shows what is being done and how long is left: a live line on a terminal, plain lines elsewhere."""
 
 import contextlib
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -33,11 +34,10 @@ class Progress:
 
     def note(self, line: str) -> None:
         """Take a line of a tool's output, and keep it for display if it tells how far that tool is."""
-        words = line.split()
-        if words[:1] == ["smoke:"]:
-            self._detail = words[-1]
-        elif "-c" in words[:-1] and any(word.startswith("[") and word.endswith("]") for word in words[:2]):
-            self._detail = "compiled " + words[words.index("-c") + 1].rpartition("/")[2]
+        if check := re.match(r"smoke: (\S+)", line):
+            self._detail = check[1]
+        elif ninja := re.match(r"\s*\[(\d+)/(\d+)\]", line):
+            self._detail = f"step {ninja[1]} of {ninja[2]}"
 
     @contextlib.contextmanager
     def task(self, title: str) -> Iterator[None]:

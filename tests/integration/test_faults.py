@@ -89,6 +89,14 @@ def test_a_patch_that_does_not_apply_is_named(new_kiln, edited):
     assert new_kiln("channel", "verify") == {"checked": 0, "problems": []}
 
 
+def test_a_failed_build_explains_its_own_log(new_kiln, edited):
+    copy, variables = edited
+    with (copy / "recipes/common/environment.sh").open("a") as script:
+        script.write('LDFLAGS+=" -lcurand"\n')
+    failure = new_kiln("build", "probe", env=variables, status=1)
+    assert "curand" in failure["findings"][0]["cause"]
+
+
 def test_a_package_that_fails_its_smoke_tests_is_not_published(new_kiln, edited):
     copy, variables = edited
     script = copy / "recipes/common/environment.sh"

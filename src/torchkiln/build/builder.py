@@ -39,7 +39,7 @@ def build(
     work = emptied(store.cache.root / "work" / work_name(job))
     _write_recipe(job, store, work, plan.parallel_jobs)
     _write_inputs(job, store, channel, work)
-    run_engine(store, plan.engine, work, job.platform.subdir, log, on_line)
+    run_engine(store, plan.engine, work, job.platform, log, on_line)
     file = work / "out" / job.result.path
     if not file.is_file():
         raise CommandError(f"{plan.engine.name} ended well but made no {file.name}.", log)

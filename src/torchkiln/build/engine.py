@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchkiln import process
+from torchkiln.fetch.conda import Platform
 from torchkiln.fetch.store import Bundle, Store
 
 _RATTLER_BUILD = "rattler-build 0.63.*"
@@ -30,9 +31,10 @@ def resolve_engine(store: Store, builder: str) -> Bundle:
 
 
 def run_engine(
-    store: Store, engine: Bundle, work: Path, subdir: str, log: Path, on_line: Callable[[str], None]
+    store: Store, engine: Bundle, work: Path, platform: Platform, log: Path, on_line: Callable[[str], None]
 ) -> None:
     """Build work/recipe against work/channel alone, into work/out."""
+    subdir = platform.subdir
     programs = store.install(engine, finish=_retarget) / "bin"
     recipe, channel, output = work / "recipe", (work / "channel").as_uri(), work / "out"
     # Without a build id the paths repeat, and the compiler cache hits.
@@ -60,6 +62,9 @@ def run_engine(
         # A home of its own keeps the user's conda settings and credentials out.
         "HOME": str(work),
         "KILN_SUBDIR": subdir,
+        # Solve for the cell, not for this machine's glibc and driver.
+        "CONDA_OVERRIDE_GLIBC": platform.glibc,
+        "CONDA_OVERRIDE_CUDA": platform.cuda or "",
         "RATTLER_CACHE_DIR": str(store.cache.packages.parent),
         "RATTLER_BUILD_LOG_STYLE": "plain",
         "RATTLER_BUILD_WRAP_LOG_LINES": "false",

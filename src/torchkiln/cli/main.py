@@ -1,16 +1,20 @@
 """The entry point, and the one place where errors become messages and exit statuses."""
 
 import importlib
+import io
 import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import NoReturn
 
 import click
 
 import torchkiln.cli
 from torchkiln.cli.options import Output
+from torchkiln.diagnose.explain import explain_file
+from torchkiln.diagnose.finding import finding_lines
 from torchkiln.errors import KilnError, RefusedError
 from torchkiln.fetch.mirrors import redact
 
@@ -48,8 +52,11 @@ def run(arguments: Sequence[str]) -> int:
     output = Output(as_json="--json" in arguments)
     message = redact(str(failure))
     output.progress.print(f"error: {message}")
+    findings = explain_file(failure.log) if failure.log and failure.log.is_file() else []
+    for line in finding_lines(findings):
+        output.progress.print(line)
     nearest = failure.nearest if isinstance(failure, RefusedError) else None
-    output.document({"error": message, "nearest": nearest})
+    output.document({"error": message, "nearest": nearest, "findings": list(map(asdict, findings))})
     return failure.exit_status
 
 
@@ -58,4 +65,7 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    # Logs hold characters that a batch job's locale may lack.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
