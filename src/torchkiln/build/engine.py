@@ -13,7 +13,7 @@ _SPECS = {
     "conda-build": ["conda-build 26.3.*", "python 3.11.*", _RATTLER_BUILD],
 }
 _COMPRESSION = "3"
-# conda-build hands a v1 recipe to the rattler-build beside it, and has no way to name another platform for it.
+# conda-build hands a v1 recipe to the rattler-build beside it, and cannot name another platform for it.
 _RETARGET = """\
 #!/bin/sh
 for word; do
