@@ -32,16 +32,17 @@ def runs(cpu: rules.Cpu) -> bool:
     return bool(re.search(cpu.cpuinfo, Path("/proc/cpuinfo").read_text(encoding="utf-8")))
 
 
+def free_memory() -> int:
+    """What is free, within the limits of this process's control groups."""
+    files = (group / name for group in _own_cgroups() for name in ("memory.max", "memory.limit_in_bytes"))
+    return min([psutil.virtual_memory().available, *(limit for file in files for limit in _numbers(file))])
+
+
 def default_jobs() -> int:
     """As many compile jobs as the allowed cores and the free memory hold."""
-    cores = len(os.sched_getaffinity(0))
-    memory = psutil.virtual_memory().available
-    for group in _own_cgroups():
-        if limit := _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes"):
-            memory = min(memory, limit[0])
-        if len(quota := _numbers(group / "cpu.max")) == 2:
-            cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return max(1, min(cores, memory // JOB_MEMORY))
+    quotas = (_numbers(group / "cpu.max") for group in _own_cgroups())
+    cores = [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2]
+    return max(1, min(len(os.sched_getaffinity(0)), *cores, free_memory() // JOB_MEMORY))
 
 
 def _own_cgroups() -> list[Path]:

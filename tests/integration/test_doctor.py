@@ -8,6 +8,7 @@ import venv
 
 import psutil
 import pytest
+from command_lines import request_of
 
 from torchkiln.config import Request
 from torchkiln.diagnose.doctor.report import examine
@@ -15,7 +16,6 @@ from torchkiln.diagnose.doctor.shell import Shell
 from torchkiln.diagnose.doctor.tools import read_compiler, read_driver
 from torchkiln.errors import RefusedError
 from torchkiln.plan.choice import choose
-from torchkiln.plan.like_nearest import request_of
 
 # All that the doctor asks of torch.
 TORCH = """

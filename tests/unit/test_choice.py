@@ -1,8 +1,8 @@
 import platform
-import shlex
 from pathlib import Path
 
 import pytest
+from command_lines import request_of
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
@@ -12,13 +12,6 @@ from torchkiln.config import Request
 from torchkiln.errors import RefusedError
 from torchkiln.plan.choice import choose
 from torchkiln.toolchain import site
-
-
-def request_of(line):
-    words = shlex.split(line.removeprefix("torchkiln build"))
-    first = next((index for index, word in enumerate(words) if word.startswith("--")), len(words))
-    options = zip(words[first::2], words[first + 1 :: 2], strict=True)
-    return Request(packages=words[:first], **{name[2:].replace("-", "_"): value for name, value in options})
 
 
 def refusal(line):

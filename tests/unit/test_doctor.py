@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from command_lines import request_of
 
 from torchkiln import host, rules
 from torchkiln.config import Request
@@ -13,7 +14,6 @@ from torchkiln.diagnose.doctor.machine import Disk, Limits, Machine
 from torchkiln.diagnose.doctor.report import judge
 from torchkiln.diagnose.doctor.tools import Compiler, Driver, Gpu, Toolkit
 from torchkiln.plan.choice import choose
-from torchkiln.plan.like_nearest import request_of
 from torchkiln.toolchain import site
 
 GIB = 1 << 30

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from command_lines import request_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +13,7 @@ from torchkiln.config import MAX_FILE_BYTES, Request
 from torchkiln.errors import RefusedError
 from torchkiln.plan import like
 from torchkiln.plan.choice import choose
-from torchkiln.plan.like_nearest import closest, request_of
+from torchkiln.plan.like_nearest import closest
 
 SAMPLES = Path(__file__).parents[3] / "shared/environments"
 # Each is the same environment.

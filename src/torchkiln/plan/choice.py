@@ -46,6 +46,12 @@ def choose(request: Request) -> Choice:
         raise RefusedError(conflict.reason, working.command() if working else None) from None
 
 
+def choose_nearest(request: Request) -> Choice | None:
+    """The cell for a request, or for the nearest one that works."""
+    working = nearest(spelling.normalise(request), _choose)
+    return _choose(working) if working else None
+
+
 def _choose(request: Request) -> Choice:
     arch = spelling.target_of(request)
     if host.arch().name not in ("x86_64", arch.name):

@@ -1,13 +1,10 @@
 """The plan that is closest to an environment which exists already."""
 
-import shlex
-
 from packaging.version import Version
 
 from torchkiln import rules
 from torchkiln.config import Request
-from torchkiln.errors import RefusedError
-from torchkiln.plan.choice import Choice, choose
+from torchkiln.plan.choice import Choice, choose_nearest
 from torchkiln.plan.compilers import served_cudas
 from torchkiln.plan.spelling import target_of
 
@@ -35,24 +32,8 @@ def closest(request: Request) -> Choice | None:
     served = served_cudas(target_of(request))
     if request.cuda in rules.CUDAS and Version(str(request.cuda)) > Version(served[0]):
         request = request.model_copy(update={"cuda": USUAL_CUDA})
-    first = _nearest(request)
+    first = choose_nearest(request)
     if request.cuda in (None, "none") or (first and first.cell.cuda):
         return first
-    second = _nearest(request.model_copy(update={"python": None, "torch_version": None}))
+    second = choose_nearest(request.model_copy(update={"python": None, "torch_version": None}))
     return second if second and second.cell.cuda else first or second
-
-
-def _nearest(request: Request) -> Choice | None:
-    try:
-        return choose(request)
-    except RefusedError as refusal:
-        return choose(request_of(refusal.nearest)) if refusal.nearest else None
-
-
-def request_of(command: str) -> Request:
-    """The inverse of `Request.command`."""
-    words = shlex.split(command)[2:]
-    start = next((index for index, word in enumerate(words) if word.startswith("--")), len(words))
-    names = (word[2:].replace("-", "_") for word in words[start::2])
-    options = dict(zip(names, words[start + 1 :: 2], strict=True))
-    return Request.model_validate({"packages": words[:start], **options})

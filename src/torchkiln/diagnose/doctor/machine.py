@@ -7,8 +7,6 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from torchkiln import host
 from torchkiln.config import Request
 from torchkiln.diagnose.doctor import tools
@@ -82,7 +80,7 @@ def read_machine(shell: Shell, request: Request) -> Machine:
         driver=tools.read_driver(shell),
         files_on_path=tuple(dict.fromkeys(filter(_runs_through_a_file, shell.path))),
         limits=Limits(
-            _free_memory(), host.default_jobs(), _ulimit(resource.RLIMIT_AS), _ulimit(resource.RLIMIT_CPU)
+            host.free_memory(), host.default_jobs(), _ulimit(resource.RLIMIT_AS), _ulimit(resource.RLIMIT_CPU)
         ),
         disks=tuple(_disk(use, folder.absolute()) for use, folder in folders.items()),
         scheduler=read_scheduler(shell),
@@ -105,15 +103,6 @@ def _runs_through_a_file(entry: str) -> bool:
     except OSError as error:
         return isinstance(error, NotADirectoryError)
     return False
-
-
-def _free_memory() -> int:
-    files = (
-        group / name for group in host._own_cgroups() for name in ("memory.max", "memory.limit_in_bytes")
-    )
-    return min(
-        [psutil.virtual_memory().available, *(limit for file in files for limit in host._numbers(file))]
-    )
 
 
 def _ulimit(kind: int) -> int | None:
