@@ -1,7 +1,9 @@
 """Proxies, certificates and logins. requests decides on them, and rattler's client is told the outcome."""
 
+import contextlib
 import os
 import ssl
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -32,7 +34,7 @@ class Session(requests.Session):
             self.mount(scheme, HTTPAdapter(max_retries=retries))
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
-        """A login in an address serves that server's other addresses too. As in conda, ~/.netrc outranks it."""
+        """A login in an address serves that server's other addresses too. ~/.netrc outranks it."""
         url = str(request.url)
         parts = urlsplit(url)
         server = (parts.scheme, parts.hostname, parts.port)
@@ -58,11 +60,23 @@ def rattler_client(address: str) -> tuple[str, rattler.Client]:
     if proxy := select_proxy(url, settings["proxies"]):
         for scheme in ("http", "https"):
             config.set(f"proxy-config.{scheme}", proxy)
-    if isinstance(bundle := settings["verify"], str):
-        # It takes a bundle in no other way. Children do not inherit this.
-        os.environ["SSL_CERT_DIR" if Path(bundle).is_dir() else "SSL_CERT_FILE"] = bundle
     headers = {name: str(value) for name, value in request.headers.items() if name == "Authorization"}
-    return url, rattler.Client.from_config(config, headers=headers)
+    with _trusting(settings["verify"]):
+        return url, rattler.Client.from_config(config, headers=headers)
+
+
+@contextlib.contextmanager
+def _trusting(bundle: bool | str) -> Iterator[None]:
+    """rattler takes a CA bundle only from the environment, at the moment that a client is made."""
+    before = dict(os.environ)
+    if isinstance(bundle, str):
+        os.environ["SSL_CERT_DIR" if Path(bundle).is_dir() else "SSL_CERT_FILE"] = bundle
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _trusted(ssl_verify: str) -> bool | str:
