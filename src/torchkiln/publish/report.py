@@ -109,7 +109,8 @@ def render_report(channel: Channel, url: str) -> str:
     """`url` is where readers of the page find the channel."""
     entries = entries_of(channel)
     current = [entry for entry in entries if entry.current]
-    bars = timeline_of(entries)
+    needed = {pin for entry in current for pin in entry.record.needs}
+    bars = timeline_of([entry for entry in entries if entry.current or entry.record.pin in needed])
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -130,6 +131,6 @@ def render_report(channel: Channel, url: str) -> str:
         installable=channel.metapackages(),
         bars=bars,
         span=max([1.0, *(bar.end for bar in bars)]),
-        totals={stage: sum(entry.seconds[stage] for entry in entries) for stage in STAGES},
+        totals={stage: sum(bar.entry.seconds[stage] for bar in bars) for stage in STAGES},
         install_command=install_command,
     )

@@ -1,0 +1,106 @@
+"""Many processes at one channel. Run as a program, this file is one of them."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import small_packages
+from small_packages import CPU, CUDA, publish
+
+from torchkiln.build.engine import resolve_engine
+from torchkiln.fetch.conda import Platform
+from torchkiln.publish.channel import Channel
+
+PROCESSES = 8
+PACKAGES_EACH = 3
+PLATFORM = Platform("linux-64", "2.17")
+
+
+def work(folder, number, steps_to_live):
+    """Publish packages, and die by SIGKILL before a chosen one of the renames and removals in the channel."""
+    channel, steps = Channel(Path(folder)), iter(range(int(steps_to_live), -(10**6), -1))
+
+    def die_in_time(event, arguments):
+        if event in ("os.rename", "os.remove") and str(arguments[0]).startswith(folder) and not next(steps):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(die_in_time)
+    print("ready", flush=True)
+    sys.stdin.read()
+    # Every process has a build of its own of the package "shared", under one file name.
+    for name in ["shared", *(f"job{number}-{index}" for index in range(PACKAGES_EACH))]:
+        cell = CUDA if name.endswith("-1") else CPU
+        file, record = small_packages.make(Path(f"{folder}-{number}"), name, cell=cell, text=f"by {number}")
+        with channel.claim(record.path):
+            if not channel.main.has(record.path):
+                channel.stage(file, record)
+                channel.promote(channel.staging.record(record.path))
+        print(name, channel.main.record(record.path).sha256, flush=True)
+
+
+def run_together(channel, lives):
+    """Each process's exit status, and the names and hashes that were reported as published."""
+    variables = {**os.environ, "PYTHONPATH": str(Path(small_packages.__file__).parent)}
+    options = {"env": variables, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    children = [
+        subprocess.Popen([sys.executable, __file__, channel.folder, str(number), str(steps)], **options)
+        for number, steps in lives.items()
+    ]
+    try:
+        assert all(child.stdout.readline() == "ready\n" for child in children)
+        for child in children:
+            child.stdin.close()
+        while any(child.poll() is None for child in children):
+            assert channel.verify()[1] == []
+            time.sleep(0.2)
+        reported = {tuple(line.split()) for child in children for line in child.stdout}
+    finally:
+        for child in children:
+            with child:
+                child.kill()
+    return [child.returncode for child in children], reported
+
+
+def test_eight_processes_publish_at_once_while_some_are_killed(new_kiln, store, tmp_path):
+    channel, chance = Channel(new_kiln.channel), random.Random(5)
+    channel.create()
+    doomed = chance.sample(range(PROCESSES), 5)
+    lives = {number: chance.randrange(60) if number in doomed else -1 for number in range(PROCESSES)}
+    statuses, reported = run_together(channel, lives)
+    assert statuses == [-signal.SIGKILL if number in doomed else 0 for number in range(PROCESSES)]
+
+    assert new_kiln("channel", "verify")["problems"] == []
+    assert reported <= {(record.package, record.sha256) for record in channel.main.records()}
+    names = {name for name, _ in reported}
+    assert len(names) == len(reported) > (PROCESSES - len(doomed)) * PACKAGES_EACH
+    store.solver.install(sorted(names), [channel.folder], PLATFORM, tmp_path / "reported")
+    assert {file.name for file in (tmp_path / "reported/share").iterdir()} == names
+
+    statuses, again = run_together(channel, dict.fromkeys(doomed, -1))
+    assert statuses == [0] * len(doomed)
+    assert len(reported | again) == PROCESSES * PACKAGES_EACH + 1
+    channel.create()
+    assert not channel.staging.packages()
+    assert new_kiln("channel", "verify")["problems"] == []
+    store.solver.install([CPU.metapackage, CUDA.metapackage], [channel.folder], PLATFORM, tmp_path / "stacks")
+    assert {file.name for file in (tmp_path / "stacks/share").iterdir()} == {
+        name for name, _ in reported | again
+    }
+
+
+def test_the_recipe_engine_uploads_a_stack_that_installs(store, tmp_path):
+    channel, remote = Channel(tmp_path / "channel"), tmp_path / "remote"
+    publish(channel)
+    engine = store.install(resolve_engine(store, "rattler-build")) / "bin/rattler-build"
+    files = channel.folder.glob("linux-*/*.tar.bz2")
+    subprocess.run([engine, "publish", "--to", remote.as_uri(), *files], check=True, cwd=tmp_path)
+    store.solver.install([CPU.metapackage], [remote], PLATFORM, tmp_path / "env")
+    assert (tmp_path / "env/share/probe").read_text() == "a_0"
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])
