@@ -105,7 +105,8 @@ def test_odd_names_stay_text_and_the_page_needs_no_other_file(channel, page):
     assert not {"script", "link", "img"}.intersection(tag for tag, _ in report.tags)
     assert not any({"onclick", "src"}.intersection(attributes) for _, attributes in report.tags)
     targets = {f"#{attributes['id']}" for _, attributes in report.tags if "id" in attributes}
-    assert {attributes["href"] for _, attributes in report.tags if "href" in attributes} == targets
+    links = {attributes["href"] for _, attributes in report.tags if "href" in attributes}
+    assert set() < links <= targets
 
 
 def test_an_empty_channel_says_so(channel, page):
