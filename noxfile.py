@@ -41,7 +41,8 @@ def smoke_gpu(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the unit and integration tests. Arguments go to pytest."""
     session.install("--editable", ".[test]")
-    session.run("pytest", *session.posargs)
+    # Much of a build is serial, so two files at a time is faster even on two cores.
+    session.run("pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder", *session.posargs)
 
 
 @nox.session

@@ -59,7 +59,8 @@ class Kiln:
 @pytest.fixture(scope="session")
 def kiln(cache_dir, tmp_path_factory):
     """Its channel is shared by the whole session, so that a package is built once."""
-    return Kiln(cache_dir, tmp_path_factory.mktemp("shared") / "channel")
+    folder = tmp_path_factory.getbasetemp()
+    return Kiln(cache_dir, (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "channel")
 
 
 @pytest.fixture
