@@ -45,7 +45,7 @@ def why_not_here():
     if os.geteuid():
         return "Slurm's daemons need root"
     if missing := [name for name in PROGRAMS if not shutil.which(name, path=SEARCH_PATH)]:
-        return f"{', '.join(missing)} not found: install slurmctld, slurmd, slurm-client, munge and iproute2"
+        return f"{', '.join(missing)} not found: install slurm-wlm, munge and iproute2"
     if subprocess.run(["unshare", "--net", "--uts", "true"], capture_output=True).returncode:
         return "this system allows no new network namespace"
     return None

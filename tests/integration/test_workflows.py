@@ -119,7 +119,7 @@ def test_the_publish_stage_copies_a_sound_channel_without_staging(built, tmp_pat
     assert "secret-key" not in done.stdout + done.stderr
     served = Channel(tmp_path / "served")
     assert "probe" in [record.package for record in served.main.records()]
-    assert served.verify() == (2, [])
+    assert served.main.verify() == (2, [])
     assert not served.staging.folder.exists()
 
     (folder / HOSTILE / served.main.records()[0].path).write_bytes(b"damaged")
