@@ -18,7 +18,7 @@ from torchkiln.fetch.conda import write_channel
 from torchkiln.publish.channel import Channel
 from torchkiln.publish.record import BuildRecord
 
-LOGIN = ("ada", "s3cret")
+LOGIN = ("user", "s3cret")
 # One process that keeps its user. Without `user`, nginx wants a group named nobody.
 AROUND = """
 user root; daemon off; master_process off; pid {0}/nginx.pid; error_log stderr; events {{}}
