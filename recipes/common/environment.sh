@@ -14,7 +14,7 @@ if [[ -f $specs ]]; then
     sed -nE '/^\*link_command:/,/^$/{s/-rpath [^ }]+//g;p}' "$specs" >"$KILN_WORK/link.specs"
     LDFLAGS+=" -specs=$KILN_WORK/link.specs"
 fi
-export CMAKE_BUILD_PARALLEL_LEVEL=$MAX_JOBS
+export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=$MAX_JOBS
 
 export KILN_PYTHON=$PREFIX/bin/python
 if [[ -n ${KILN_EMULATOR:-} ]]; then

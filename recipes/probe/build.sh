@@ -17,5 +17,6 @@ if [[ -n ${CUDA_HOME:-} ]]; then
     )
 fi
 
-"$BUILD_PREFIX/bin/python" -m build --wheel --no-isolation -Cbuild-dir=build "${defines[@]/#-D/-Ccmake.define.}"
+# The linker strips it. CMake would look for the machine's strip.
+"$BUILD_PREFIX/bin/python" -m build --wheel --no-isolation -Cbuild-dir=build -Cinstall.strip=false "${defines[@]/#-D/-Ccmake.define.}"
 install_wheel dist/*.whl

@@ -30,10 +30,10 @@ def inherited(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def base_environment(*path: Path) -> dict[str, str]:
-    """An environment that inherits nothing which could steer a build, with `path` searched first."""
+def base_environment() -> dict[str, str]:
+    """An environment that inherits nothing which could steer a build."""
     kept = inherited("HOME", "TMPDIR", "USER")
-    return {**kept, "LC_ALL": "C.UTF-8", "PATH": os.pathsep.join([*map(str, path), SYSTEM_PATH])}
+    return {**kept, "LC_ALL": "C.UTF-8", "PATH": SYSTEM_PATH}
 
 
 def capture(

@@ -97,6 +97,14 @@ def test_a_failed_build_explains_its_own_log(new_kiln, edited):
     assert "curand" in failure["findings"][0]["cause"]
 
 
+def test_a_recipe_cannot_reach_the_machines_own_tools(new_kiln, edited):
+    copy, variables = edited
+    (copy / "recipes/probe/build.sh").write_text(
+        'echo "error: found [$(command -v make gcc ld git)]"; exit 1\n'
+    )
+    assert "found []" in new_kiln("build", "probe", env=variables, status=1)["error"]
+
+
 def test_a_package_that_fails_its_smoke_tests_is_not_published(new_kiln, edited):
     copy, variables = edited
     script = copy / "recipes/common/environment.sh"

@@ -1,5 +1,6 @@
 """The programs that run a recipe: rattler-build, or conda-build."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,11 @@ _SPECS = {
     "conda-build": ["conda-build 26.3.*", "python 3.11.*", _RATTLER_BUILD],
 }
 _COMPRESSION = "3"
+# All that a recipe finds of the system. A make or a linker of the machine's would be used without a word.
+_UTILITIES = (
+    "awk basename bash cat chmod cp cut date dirname env expr find grep head ln ls mkdir mktemp mv "
+    "readlink rm sed sh sort tail touch tr uname wc xargs"
+)
 # conda-build hands a v1 recipe to the rattler-build beside it, and cannot name another platform for it.
 _RETARGET = """\
 #!/bin/sh
@@ -58,7 +64,8 @@ def run_engine(
             f"conda:{_COMPRESSION}",
         ]
     variables = {
-        **process.base_environment(programs),
+        **process.base_environment(),
+        "PATH": f"{programs}:{_link_utilities(work / 'utilities')}",
         # A home of its own keeps the user's conda settings and credentials out.
         "HOME": str(work),
         "KILN_SUBDIR": subdir,
@@ -70,6 +77,14 @@ def run_engine(
         "RATTLER_BUILD_WRAP_LOG_LINES": "false",
     }
     process.run(command, log, env=variables, cwd=work, on_line=on_line)
+
+
+def _link_utilities(folder: Path) -> Path:
+    folder.mkdir()
+    for name in _UTILITIES.split():
+        if program := shutil.which(name, path=process.SYSTEM_PATH):
+            (folder / name).symlink_to(program)
+    return folder
 
 
 def _retarget(folder: Path) -> None:
