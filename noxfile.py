@@ -1,5 +1,7 @@
 """Each session calls the command line, or a checker."""
 
+from pathlib import Path
+
 import nox
 
 nox.options.sessions = ["lint", "tests"]
@@ -7,8 +9,16 @@ nox.options.default_venv_backend = "virtualenv"
 nox.options.reuse_existing_virtualenvs = True
 
 
+def install(session: nox.Session, target: str = ".") -> None:
+    """Only when pyproject.toml has changed, so that a session also runs on a node with no network."""
+    wanted, installed = Path("pyproject.toml").read_bytes(), Path(session.bin).with_name("pyproject.toml")
+    if not installed.exists() or installed.read_bytes() != wanted:
+        session.install("--editable", target)
+        installed.write_bytes(wanted)
+
+
 def torchkiln(session: nox.Session, *arguments: str) -> None:
-    session.install("--editable", ".")
+    install(session)
     # The timeouts give torchkiln time to end its children after Ctrl-C.
     session.run("torchkiln", *arguments, *session.posargs, interrupt_timeout=60, terminate_timeout=10)
 
@@ -40,7 +50,7 @@ def smoke_gpu(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the unit and integration tests. Arguments go to pytest."""
-    session.install("--editable", ".[test]")
+    install(session, ".[test]")
     # Much of a build is serial, so two files at a time is faster even on two cores.
     session.run("pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder", *session.posargs)
 
@@ -48,7 +58,15 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff on all code and strict mypy on the source."""
-    session.install("--editable", ".[lint]")
+    install(session, ".[lint]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks, each of which prints ratios from one run."""
+    install(session)
+    for script in sorted(Path("bench").glob("*.py")):
+        session.run("python", script)
