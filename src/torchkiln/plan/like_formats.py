@@ -61,7 +61,8 @@ class Reader:
 
     def read(self, file: Path) -> list[Entry]:
         """The entries of a file and of those that it includes."""
-        files, entries = [file], []
+        files = [file]
+        entries: list[Entry] = []
         for current in files:
             for line in _lines(current):
                 option = _OPTION.fullmatch(line.content)
@@ -165,7 +166,7 @@ def _yaml_lines(file: Path, text: str) -> list[Line]:
     return [Line(file, node.start_mark.line + 1, node.value.strip()) for node in scalars]
 
 
-def _items(mapping: yaml.Node, key: str) -> list[yaml.Node]:
+def _items(mapping: yaml.Node | None, key: str) -> list[yaml.Node]:
     """The list that a YAML mapping has under a key."""
     pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []
     lists = (value for name, value in pairs if isinstance(name.value, str) and name.value.lower() == key)

@@ -26,8 +26,8 @@ GCC_RUNTIME = {"libgcc": "libgcc_s.so.1", "libgomp": "libgomp.so.1", "libstdcxx"
 # The system's glibc, the compiler's runtime and Python come from elsewhere.
 _DEBIAN_LIBRARIES = r"(?!(libc6|libgcc-s1|libgomp1|libstdc\+\+6|python3.*|libpython3.*|.*-dev|.*-test)$).*"
 # CPU seconds on a 2 GHz Xeon, for estimates.
-_OP_SECONDS = {"async_io": 200, "transformer": 260, "cpu_adam": 70, "cpu_adagrad": 35, "pin_memory": 50}
-_USUAL_OP_SECONDS = 70
+_OP_SECONDS = {"async_io": 60, "transformer": 330, "fused_adam": 110, "fused_lamb": 130, "fused_lion": 110}
+_USUAL_OP_SECONDS = 50
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def deepspeed(store: Store, choice: Choice, version: str, torch: rules.ReadyTorc
         patches=tuple(resources.patches_for("deepspeed", version)),
         pinned=("pytorch", "libtorch"),
         ops=choice.ops,
-        serial_seconds=70,
+        serial_seconds=50,
         compile_seconds=sum(_OP_SECONDS.get(name, _USUAL_OP_SECONDS) for name in ops),
     )
 
