@@ -108,11 +108,17 @@ class Run:
             with self.progress.task(_title("Build", job)):
                 build(job, self.plan, self.store, channel, log, self.progress.note)
         record = channel.staging.record(path)
+        require_gpu_tests = self.plan.choice.request.require_gpu_tests
+        if record.smoke_mode == "run on a GPU" and record.failed_checks:
+            # Passing here again would say nothing about that failure. Only `smoke --gpu` can clear it.
+            if require_gpu_tests:
+                return record
+            raise ChecksFailedError(f"{path} failed on a GPU and stays in staging", record.failed_checks)
         with self.store.cache.scratch() as scratch:
             record = self._audit(job, record, scratch)
             if not record.base:
                 record = self._smoke(job, record, scratch / "env", log)
-        if not (record.gpu_tests_owed and self.plan.choice.request.require_gpu_tests):
+        if not (record.gpu_tests_owed and require_gpu_tests):
             channel.promote(record)
         return record
 

@@ -126,3 +126,8 @@ def test_require_gpu_tests_keeps_a_cuda_package_in_staging(new_kiln):
     [result] = done["packages"]
     assert (result["published"], done["install"]) == (False, None)
     assert Path(result["file"]).parent == new_kiln.channel / "staging/linux-64"
+
+    record = Path(f"{result['file']}.json")
+    on_a_gpu = {"smoke_mode": "run on a GPU", "smoke": [{"name": "k", "status": "failed", "detail": "zeros"}]}
+    record.write_text(json.dumps({**json.loads(record.read_bytes()), **on_a_gpu}))
+    assert "failed on a GPU" in new_kiln("build", "probe", "--gcc", "12", "--cuda", "12.4", status=1)["error"]

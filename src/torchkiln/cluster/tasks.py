@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from torchkiln import host
 from torchkiln.build.builder import work_name
-from torchkiln.checks import failures
 from torchkiln.cluster.arguments import build_arguments, smoke_arguments
 from torchkiln.cluster.site import GpuProfile, Profile, Site
 from torchkiln.config import Request
@@ -64,7 +63,7 @@ def _record(job: Job, channel: Channel) -> BuildRecord | None:
 
 def _waits_for_gpu(job: Job, channel: Channel) -> bool:
     record = _record(job, channel)
-    return bool(record and record.gpu_tests_owed and not failures([*record.audit, *record.smoke]))
+    return bool(record and record.gpu_tests_owed and not record.failed_checks)
 
 
 def _build_command(plan: Plan, job: Job, profile: Profile) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchkiln.cell import Cell
-from torchkiln.checks import failures
 from torchkiln.errors import KilnError
 from torchkiln.fetch.sources import CondaPackage
 from torchkiln.locks import locked, permissions_of
@@ -77,7 +76,7 @@ class Channel:
     def accept_gpu_results(self, record: BuildRecord) -> None:
         """Store them, and publish the package if they were all that it waited for in staging."""
         self.update(record)
-        if record.audit and not record.gpu_tests_owed and not failures([*record.audit, *record.smoke]):
+        if record.audit and not record.gpu_tests_owed and not record.failed_checks:
             self.promote(record)
 
     def metapackages(self) -> dict[Cell, BuildRecord]:

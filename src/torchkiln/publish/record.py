@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import ClassVar, Literal
 
 from torchkiln.cell import Cell
-from torchkiln.checks import Check
+from torchkiln.checks import Check, failures
 from torchkiln.fetch.conda import Platform
 from torchkiln.fetch.sources import CondaPackage, Source
 from torchkiln.formats import Stored
@@ -45,6 +45,10 @@ class BuildRecord(Stored):
     @property
     def pin(self) -> str:
         return f"{self.package} =={self.version} {self.build}"
+
+    @property
+    def failed_checks(self) -> list[Check]:
+        return failures([*self.audit, *self.smoke])
 
     @property
     def is_metapackage(self) -> bool:

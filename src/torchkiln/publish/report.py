@@ -8,7 +8,6 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from torchkiln.cell import Cell
-from torchkiln.checks import failures
 from torchkiln.progress import duration
 from torchkiln.publish.channel import Channel
 from torchkiln.publish.metapackage import install_command
@@ -38,7 +37,7 @@ class Entry:
     @property
     def status(self) -> str:
         record = self.record
-        if failures([*record.audit, *record.smoke]):
+        if record.failed_checks:
             return "failed"
         if self.shelf == "staging":
             return "waiting in staging"

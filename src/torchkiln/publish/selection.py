@@ -18,7 +18,9 @@ def select(request: Request, channel: Channel, *, staged: bool) -> dict[Cell, li
     request = normalise(request)
     stacks = {cell: {record.package: record for record in stack} for cell, stack in channel.stacks().items()}
     for record in channel.staging.records() if staged else []:
-        if not record.base:
+        current = stacks.get(record.cell, {}).get(record.package)
+        superseded = record.failed_checks and current and current.created > record.created
+        if not record.base and not superseded:
             stacks.setdefault(record.cell, {})[record.package] = record
     found = {
         cell: [record for record in stack.values() if _is_named(record, request)]
