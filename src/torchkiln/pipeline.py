@@ -21,7 +21,7 @@ from torchkiln.smoke import runner
 
 FETCH = "Fetch"
 _DOWNLOAD_BYTES_PER_SECOND = 40e6
-_UNPACK_BYTES_PER_SECOND = 12e6
+_UNPACK_BYTES_PER_SECOND = 20e6
 # A download is kept, and unpacks to about this many times its size.
 _DISK_PER_DOWNLOAD = 4
 
@@ -51,7 +51,7 @@ def estimates(plan: Plan, store: Store) -> dict[str, float]:
         # Few ops have more than a handful of files to compile side by side.
         compiling = package.compile_seconds / min(plan.parallel_jobs, 4)
         tasks[_title("Build", job)] = unpacking + package.serial_seconds + compiling
-        tasks[_title("Audit", job)] = 3
+        tasks[_title("Audit", job)] = 2
         if not package.base:
             tasks[_title("Smoke test", job)] = (25 if package.ops else 2) * (5 if job.emulator else 1)
     return tasks

@@ -106,7 +106,7 @@ class DebianBase(Row):
     run: tuple[str, ...]
     license: str
     build_suffix: str = ""
-    seconds: int = 10
+    seconds: int = 3
 
 
 _compatibility = table("compatibility")

@@ -19,7 +19,11 @@ def build_probe(kiln, *options):
     """The record of a probe that passed every check which can run without a GPU."""
     result = kiln("build", "probe", *options)["packages"][-1]
     assert result["published"]
-    assert {check["status"] for check in result["audit"]} == {"passed"}
+    only_volta = "-sm70-" in result["cell"]
+    not_passed = [
+        (check["name"], check["status"]) for check in result["audit"] if check["status"] != "passed"
+    ]
+    assert not_passed == [("bf16", "skipped")] * only_volta
     not_passed = [check["name"] for check in result["smoke"] if check["status"] != "passed"]
     assert not_passed == result["gpu_tests_owed"]
     return json.loads(Path(f"{result['file']}.json").read_bytes())
@@ -95,9 +99,9 @@ def test_smoke_env_and_audit_work_from_the_channel(kiln, tmp_path):
     kiln("env", tmp_path / "env", "probe", *cell)
     alone = subprocess.check_output([tmp_path / "env/bin/python", "-I", kiln.channel / "smoke.pyz", "--json"])
     for checks in (json.loads(alone)["checks"], kiln("smoke", "--prefix", tmp_path / "env")["checks"]):
-        assert [(check["name"], check["status"]) for check in checks] == [
-            (c["name"], "passed") for c in from_channel
-        ]
+        passed = {check["name"] for check in checks if check["status"] == "passed"}
+        # With no cell to compare with, a probe without CUDA has nothing to say about nvcc.
+        assert passed == {check["name"] for check in from_channel} - {"probe.cuda-compiler"}
 
     file = kiln.channel / record["path"]
     assert {check["status"] for check in kiln("audit", file)["checks"]} == {"passed"}

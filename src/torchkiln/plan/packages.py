@@ -27,7 +27,7 @@ GCC_RUNTIME = {"libgcc": "libgcc_s.so.1", "libgomp": "libgomp.so.1", "libstdcxx"
 _DEBIAN_LIBRARIES = r"(?!(libc6|libgcc-s1|libgomp1|libstdc\+\+6|python3.*|libpython3.*|.*-dev|.*-test)$).*"
 # CPU seconds on a 2 GHz Xeon, for estimates.
 _OP_SECONDS = {"async_io": 60, "transformer": 330, "fused_adam": 110, "fused_lamb": 130, "fused_lion": 110}
-_USUAL_OP_SECONDS = 50
+_USUAL_OP_SECONDS = 45
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def probe(store: Store, choice: Choice) -> Package:
     return replace(
         _compiled(store, choice, "probe", "1.0.0", math_libraries=False),
         tree=resources.PACKAGES / "probe",
-        serial_seconds=20,
+        serial_seconds=10,
         compile_seconds=40 if choice.cell.cuda else 20,
     )
 
@@ -124,7 +124,7 @@ def deepspeed(store: Store, choice: Choice, version: str, torch: rules.ReadyTorc
         patches=tuple(resources.patches_for("deepspeed", version)),
         pinned=("pytorch", "libtorch"),
         ops=choice.ops,
-        serial_seconds=50,
+        serial_seconds=30,
         compile_seconds=sum(_OP_SECONDS.get(name, _USUAL_OP_SECONDS) for name in ops),
     )
 
