@@ -103,7 +103,7 @@ def test_conda_runs_the_reports_install_command_only_with_the_password(site, sto
         "CONDA_NUMBER_CHANNEL_NOTICES": "0",
     }
     command = html.unescape(re.search("<pre>(.*?)</pre>", get(site, "").text)[1])
-    assert command.endswith(site.record.cell.metapackage)
+    assert command.split()[-1].startswith(f"{site.record.cell.metapackage}=")
 
     refused = subprocess.run(command, shell=True, env=variables, capture_output=True, text=True)
     assert refused.returncode

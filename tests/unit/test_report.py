@@ -80,7 +80,7 @@ def test_install_commands_use_the_public_address_without_its_login(channel, page
     publish(channel)
     stage(channel, "deepspeed")
     report = page("--url", "https://me:se/cret@kiln.example/channel/")
-    assert [command[-1] for command in report.commands] == [CPU.metapackage, "probe=1.0=a_0"]
+    assert [command[-1] for command in report.commands] == [f"{CPU.metapackage}=1", "probe=1.0=a_0"]
     assert {"https://kiln.example/channel", "https://kiln.example/channel/base"} < set(report.commands[0])
     assert "cret" not in report.source
     assert str(tmp_path) not in report.source

@@ -97,7 +97,7 @@ def result_lines(record: BuildRecord, channel: Channel) -> list[str]:
 
 
 def install_command(cell: Cell, channel: Channel) -> str:
-    return metapackage.install_command(cell, channel.folder.as_uri())
+    return metapackage.install_command(cell, channel.folder.as_uri(), channel.stack_spec(cell))
 
 
 def install_lines(cell: Cell, channel: Channel) -> list[str]:

@@ -84,6 +84,11 @@ class Channel:
         found = (record for record in self.main.records() if record.is_metapackage)
         return {record.cell: record for record in sorted(found, key=lambda record: int(record.version))}
 
+    def stack_spec(self, cell: Cell) -> str:
+        """With its version. A solver that cannot install the newest stack would take an older one unasked."""
+        newest = self.metapackages().get(cell)
+        return f"{cell.metapackage}={newest.version}" if newest else cell.metapackage
+
     def stacks(self) -> dict[Cell, list[BuildRecord]]:
         """For each cell, the packages that its newest metapackage selects."""
         newest, records = self.metapackages(), self.main.records()

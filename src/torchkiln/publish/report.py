@@ -132,4 +132,5 @@ def render_report(channel: Channel, url: str) -> str:
         span=max([1.0, *(bar.end for bar in bars)]),
         totals={stage: sum(bar.entry.seconds[stage] for bar in bars) for stage in STAGES},
         install_command=install_command,
+        stack_spec=channel.stack_spec,
     )
