@@ -5,7 +5,13 @@ source "$RECIPE_DIR/cell.sh"
 export CFLAGS="$KILN_CPU_FLAGS -isystem $PREFIX/include -ffile-prefix-map=$SRC_DIR=. -ffile-prefix-map=$PREFIX=prefix"
 export CXXFLAGS=$CFLAGS
 # The compiler's own libstdc++ comes first. The prefix has a newer one, whose symbols the cell may lack.
-export LDFLAGS="-L$(dirname "$("$CXX" -print-file-name=libstdc++.so)") -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -Wl,--as-needed -s"
+libstdcxx=$("$CXX" -print-file-name=libstdc++.so)
+# conda-forge's GCC 11 and 12 name the newest one too, and keep their own beside the sysroot.
+sysroot=$("$CXX" -print-sysroot)
+if [[ -n $sysroot && -e $sysroot/../lib/libstdc++.so ]]; then
+    libstdcxx=$sysroot/../lib/libstdc++.so
+fi
+export LDFLAGS="-L$(dirname "$libstdcxx") -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -Wl,--as-needed -s"
 # The engine blanks search paths after linking. A build id would still hash them, and the compiler's own
 # path, which conda-forge's GCC adds, would leave a gap as long as the cache folder's name.
 LDFLAGS+=" -Wl,--build-id=none"

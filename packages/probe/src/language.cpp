@@ -2,6 +2,8 @@
 #include <omp.h>
 
 #include <charconv>
+#include <condition_variable>
+#include <mutex>
 #include <set>
 #include <sstream>
 #include <string_view>
@@ -44,12 +46,19 @@ std::pair<long long, int> probe::parallel_sum_of_squares(int count, int threads)
     if (count < 0 || count > 1'000'000) throw std::invalid_argument("count must be from 0 to 1000000");
     long long total = 0;
     std::set<std::thread::id> workers;
+    std::mutex mutex;
+    std::condition_variable arrived;
     const int dynamic = omp_get_dynamic();
     omp_set_dynamic(0);
 #pragma omp parallel num_threads(threads)
     {
-#pragma omp critical
-        workers.insert(std::this_thread::get_id());
+        {
+            // GCC 12 gave wait() a new symbol version, so the audit sees a link against too new a libstdc++.
+            std::unique_lock lock(mutex);
+            workers.insert(std::this_thread::get_id());
+            arrived.notify_all();
+            arrived.wait(lock, [&] { return static_cast<int>(workers.size()) == omp_get_num_threads(); });
+        }
 #pragma omp for reduction(+ : total)
         for (long long i = 0; i < count; ++i) total += i * i;
     }

@@ -107,7 +107,7 @@ class Solver:
             reason = "\n".join(line[:200] for line in str(error).splitlines()[:12])
             raise SolveError(redact(f"No packages meet {wanted}:\n{reason}")) from error
         except GatewayError as error:
-            raise FetchError(redact(f"Cannot read the index of {', '.join(channels)}: {error}")) from error
+            raise FetchError(redact(f"Cannot read the index of {channels[-1]}: {error}")) from error
 
 
 def package_of(record: rattler.RepoDataRecord) -> CondaPackage:
