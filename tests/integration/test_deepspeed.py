@@ -41,6 +41,7 @@ def test_the_build_string_follows_the_inputs(new_kiln):
         ("--arch x86_64", []),
         ("--arch ppc64le", ["deepspeed.async_io"]),
         ("--arch x86_64 --gcc 12 --cuda 12.4 --gpu-arch 7.0,9.0", []),
+        ("deepspeed=0.14.2 --arch x86_64 --cuda 11.8 --gpu-arch 8.0", []),
     ],
 )
 def test_every_default_op_builds_and_works(kiln, options, may_skip):
