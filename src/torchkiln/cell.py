@@ -1,6 +1,6 @@
 """A cell: one combination of everything that decides what a binary runs on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchkiln import rules
 
@@ -27,6 +27,10 @@ class Cell:
         gpus = "_".join(gpu.replace(".", "") for gpu in self.gpu_archs)
         device = [f"cuda{self.cuda}", f"sm{gpus}"] if self.cuda else ["cpu"]
         return [self.cpu, f"glibc{self.glibc}", f"gcc{self.gcc}", *device, f"py{self.python}"]
+
+    def with_runtime(self, libstdcxx: str | None) -> "Cell":
+        """The cell to audit against, if its GCC links against the libstdc++ of this GCC release."""
+        return replace(self, gcc=max(self.gcc, (libstdcxx or "0").partition(".")[0], key=int))
 
     @property
     def metapackage(self) -> str:

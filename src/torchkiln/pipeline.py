@@ -128,7 +128,7 @@ class Run:
             runner.install(record, self.store, self.channel, scratch / "env")
             checks = audit(
                 self.channel.staging.folder / record.path,
-                package.cell,
+                package.cell.with_runtime(record.toolchain.get("libstdcxx")),
                 modules=modules_of(package.name, package.version, package.ops, package.cell),
                 environment=scratch / "env",
                 cuobjdump=package.toolchain.install(self.store).cuobjdump if package.toolchain else None,

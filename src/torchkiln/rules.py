@@ -22,6 +22,7 @@ class Cpu(Row):
 class Gcc(Row):
     origin: Literal["conda", "conda-bootstrap", "debian-cross"]
     glibc: str
+    libstdcxx: str | None = None
 
 
 class Arch(Row):

@@ -27,18 +27,19 @@ def audit_file(file: Path, request: Request) -> tuple[Cell, list[Check]]:
     beside = file.with_name(f"{file.name}.json")
     record = BuildRecord.read(beside) if beside.is_file() else None
     if record and not any(getattr(request, name) for name in CELL_OPTIONS if name != "ops"):
-        cell = record.cell
+        cell, libstdcxx = record.cell, record.toolchain.get("libstdcxx")
     else:
         arch = next((arch.name for arch in rules.ARCHES.values() if arch.subdir == metadata.subdir), None)
         update = {"packages": ("probe",), "ops": (), "arch": request.arch or arch}
         choice = choose(request.model_copy(update=update))
         # A file may use all of the cluster's glibc, though our own builds would need less.
         cell = replace(choice.cell, glibc=choice.request.glibc or choice.cell.glibc)
+        libstdcxx = (choice.own_gcc or cell.target.gccs[cell.gcc]).libstdcxx
     modules = _modules(metadata, cell, request.ops or tuple(record.ops if record else ()))
     with store.cache.scratch() as scratch:
         checks = audit(
             file,
-            cell,
+            cell.with_runtime(libstdcxx),
             modules=modules,
             environment=_dependencies(metadata, cell, store, Channel(request.channel_dir), scratch / "env"),
             cuobjdump=_cuobjdump(request, store) if cell.cuda else None,

@@ -60,7 +60,7 @@ def _compiled(store: Store, choice: Choice, name: str, version: str, *, math_lib
     cell = choice.cell
     gcc = resolve_gcc(store, cell.target, cell.gcc, choice.own_gcc)
     cuda = resolve_cuda(store, cell, choice.own_cuda, math_libraries=math_libraries)
-    release = ".".join(gcc.version.split(".")[:2])
+    release = gcc.runtime
     # conda-forge's x86_64 PyTorch may bring LLVM's OpenMP, which only the mutex package lets stand in.
     openmp = "_openmp_mutex >=4.5" if cell.arch == "x86_64" else "libgomp"
     runtime = [f"__glibc >={cell.glibc}", f"libgcc >={release}", f"libstdcxx >={release}", openmp]

@@ -40,7 +40,7 @@ class Toolchain:
     @property
     def description(self) -> dict[str, str]:
         """For the build record."""
-        gcc = {"gcc": self.gcc.version, "gcc_origin": self.gcc.origin}
+        gcc = {"gcc": self.gcc.version, "gcc_origin": self.gcc.origin, "libstdcxx": self.gcc.runtime}
         return {**gcc, "cuda": self.cuda.version} if self.cuda else gcc
 
     def install(self, store: Store) -> Compilers:

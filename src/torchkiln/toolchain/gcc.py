@@ -6,6 +6,7 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
+from packaging.version import Version
 
 from torchkiln import host, process, rules
 from torchkiln.fetch import debian
@@ -30,6 +31,12 @@ class Gcc:
     origin: str
     bundles: tuple[Bundle, ...] = ()
     own: site.SiteGcc | None = None
+
+    @property
+    def runtime(self) -> str:
+        """The GCC release whose libstdc++ its binaries need. A distribution may give it a later GCC's."""
+        row = self.own or self.arch.gccs[self.version.partition(".")[0]]
+        return max(".".join(self.version.split(".")[:2]), row.libstdcxx or "0", key=Version)
 
     @property
     def identity(self) -> list[str]:

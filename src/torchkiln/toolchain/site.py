@@ -17,6 +17,7 @@ class SiteGcc:
     version: str
     arch: str
     glibc: str
+    libstdcxx: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,15 @@ def read_gcc(path: Path) -> SiteGcc:
     if "__clang__" in macros or "__GLIBC__" not in macros or arch is None:
         raise RefusedError(f"{cc} is not a GCC for glibc on {' or '.join(rules.ARCHES)}.")
     version = "{__GNUC__}.{__GNUC_MINOR__}.{__GNUC_PATCHLEVEL__}".format(**macros)
-    return SiteGcc(cc, cxx, version, arch, "{__GLIBC__}.{__GLIBC_MINOR__}".format(**macros))
+    glibc = "{__GLIBC__}.{__GLIBC_MINOR__}".format(**macros)
+    return SiteGcc(cc, cxx, version, arch, glibc, _linked_libstdcxx(cxx))
+
+
+def _linked_libstdcxx(cxx: Path) -> str | None:
+    """The first GCC that had the libstdc++ which it links against, whose file is named for its symbols."""
+    name = Path(_ask(cxx, "-print-file-name=libstdc++.so").strip()).resolve().name
+    symbols = name.replace("libstdc++.so.6.0.", "3.4.")
+    return next((gcc for gcc, newest in rules.LIBSTDCXX.items() if newest["GLIBCXX"] == symbols), None)
 
 
 @cache
