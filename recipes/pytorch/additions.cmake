@@ -18,6 +18,12 @@ function(kiln_finish)
     # After the toolkit's own folder, which may have it.
     target_include_directories(c10_cuda SYSTEM AFTER PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/third_party/nvml>)
   endif()
+  if(TARGET torch_cuda AND NOT "$ENV{TORCH_CUDA_ARCH_LIST}" MATCHES "(^|;)8[.]")
+    set(native aten/src/ATen/native)
+    set_property(SOURCE ${native}/cuda/MixedDtypesLinear.cu ${native}/sparse/cuda/SparseSemiStructuredLinear.cu
+      ${native}/sparse/cuda/SparseSemiStructuredOps.cu
+      TARGET_DIRECTORY torch_cuda APPEND PROPERTY COMPILE_DEFINITIONS TORCH_WITHOUT_SM8X)
+  endif()
   # Only its headers are used.
   set_target_properties(fmt PROPERTIES EXCLUDE_FROM_ALL ON)
 endfunction()

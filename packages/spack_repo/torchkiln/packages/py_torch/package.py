@@ -22,7 +22,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "0247a73a30e7fb16"
+    recipe_digest = "22c5f1a62e92df1a"
     cpu_features = {"ppc64le": ["vsx"], "x86_64": ["avx2", "avx512", "onednn"]}
     parts = {
         "2.6.0": [
@@ -69,6 +69,8 @@ class PyTorch(PythonRecipePackage):
     with when("@2.6.0"):
         patch(PATCHES + "pytorch/2.6.0/0001-shift-integers-under-vsx-as-elsewhere.patch")
         patch(PATCHES + "pytorch/2.6.0/0002-import-without-tensorpipe.patch")
+        patch(PATCHES + "pytorch/2.6.0/0003-guard-headers-that-units-include-twice.patch")
+        patch(PATCHES + "pytorch/2.6.0/0004-leave-out-kernels-that-no-listed-gpu-runs.patch")
         resource(
             name="c88f6495da71", expand=False, destination=RESOURCES, placement="c88f6495da71",
             sha256="c88f6495da71e778c82c22995b547a92ceb41cc4016f9028df67106a24b9210d",
