@@ -14,6 +14,12 @@ function(kiln_finish)
   target_link_libraries(torch_cpu PRIVATE $<BUILD_INTERFACE:uv_a>)
   set_source_files_properties(torch/csrc/distributed/c10d/TCPStoreLibUvBackend.cpp TARGET_DIRECTORY torch_cpu
     PROPERTIES COMPILE_DEFINITIONS TORCH_USE_LIBUV)
+  if(CXX_VSX_FOUND)
+    # Or the default kernels would use the VSX types too, and could be neither a fallback nor a check on them.
+    get_target_property(kernels torch_cpu SOURCES)
+    list(FILTER kernels INCLUDE REGEX "[.]DEFAULT[.]cpp$")
+    set_property(SOURCE ${kernels} TARGET_DIRECTORY torch_cpu APPEND PROPERTY COMPILE_OPTIONS -U__VSX__)
+  endif()
   if(TARGET c10_cuda)
     # After the toolkit's own folder, which may have it.
     target_include_directories(c10_cuda SYSTEM AFTER PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/third_party/nvml>)
@@ -24,6 +30,8 @@ function(kiln_finish)
       ${native}/sparse/cuda/SparseSemiStructuredOps.cu
       TARGET_DIRECTORY torch_cuda APPEND PROPERTY COMPILE_DEFINITIONS TORCH_WITHOUT_SM8X)
   endif()
+  # PyTorch strips constexpr from this generated code, in which protobuf demands it from GCC 12.2 on.
+  target_compile_definitions(onnx_proto PRIVATE __constinit=)
   # Only its headers are used.
   set_target_properties(fmt PROPERTIES EXCLUDE_FROM_ALL ON)
 endfunction()

@@ -22,7 +22,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "22c5f1a62e92df1a"
+    recipe_digest = "c23ac0a63b0e6f13"
     cpu_features = {"ppc64le": ["vsx"], "x86_64": ["avx2", "avx512", "onednn"]}
     parts = {
         "2.6.0": [
@@ -71,6 +71,7 @@ class PyTorch(PythonRecipePackage):
         patch(PATCHES + "pytorch/2.6.0/0002-import-without-tensorpipe.patch")
         patch(PATCHES + "pytorch/2.6.0/0003-guard-headers-that-units-include-twice.patch")
         patch(PATCHES + "pytorch/2.6.0/0004-leave-out-kernels-that-no-listed-gpu-runs.patch")
+        patch(PATCHES + "pytorch/2.6.0/0005-compile-complex-lerp-for-vsx.patch")
         resource(
             name="c88f6495da71", expand=False, destination=RESOURCES, placement="c88f6495da71",
             sha256="c88f6495da71e778c82c22995b547a92ceb41cc4016f9028df67106a24b9210d",
