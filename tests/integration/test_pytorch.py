@@ -3,15 +3,22 @@
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import small_packages
 
 from torchkiln import resources
 from torchkiln.audit.artefact import Artefact
 from torchkiln.audit.elf import read_binary
 from torchkiln.audit.features import check_features
+from torchkiln.config import Request
 from torchkiln.fetch.trees import Tree
+from torchkiln.plan.choice import choose
+from torchkiln.plan.planner import make_plan
 from torchkiln.plan.products.pytorch_table import RELEASES
+from torchkiln.publish.channel import Channel
+from torchkiln.publish.shelf import Shelf
 from torchkiln.smoke import runner, upstream
 
 SOURCE = RELEASES["2.6.0"].source.file
@@ -64,6 +71,32 @@ def test_the_audit_reads_features_from_the_libraries(peer):
     assert lacking.status == "failed"
     assert "no vsx" in lacking.detail
     assert "no cuda: there is no libtorch_cuda.so" in lacking.detail
+
+
+def test_auditing_a_file_demands_the_features_in_its_record(new_kiln, tmp_path):
+    flags = {"KILN_FEATURES": "avx2"}
+    file, record = small_packages.make(tmp_path, "pytorch", version="2.6.0", flags=flags)
+    Path(f"{file}.json").write_text(record.model_dump_json())
+    (check,) = (row for row in new_kiln("audit", file, status=1)["checks"] if row["name"] == "features")
+    assert check["status"] == "failed"
+    assert "there is no libc10.so" in check["detail"]
+
+
+def test_our_own_pytorch_comes_before_a_ready_one_while_it_is_up_to_date(store, tmp_path, monkeypatch):
+    channel = Channel(tmp_path)
+
+    def planned(*packages):
+        plan = make_plan(choose(Request(packages=packages, arch="x86_64")), store, channel)
+        return plan.cell, next(step for step in plan.steps if step.package == "pytorch")
+
+    cell, own = planned("pytorch")
+    monkeypatch.setattr(Shelf, "records", lambda _: [SimpleNamespace(package="pytorch", cell=cell)])
+    assert planned("deepspeed")[1].origin == "conda-forge"
+    monkeypatch.setattr(
+        Shelf, "has", lambda shelf, path: (shelf, path) == (channel.main, own.job.result.path)
+    )
+    _, reused = planned("deepspeed")
+    assert (reused.origin, reused.build) == ("channel", own.build)
 
 
 OWN_TESTS = """

@@ -12,9 +12,10 @@ from elftools.common.exceptions import ELFError
 from elftools.common.utils import parse_cstring_from_stream, struct_parse
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
+from elftools.elf.hash import GNUHashTable
 
 # pyelftools follows the offsets of a damaged file as they are, and fails in any of these ways.
-DAMAGED = (ELFError, OSError, OverflowError, TypeError, ValueError, struct.error)
+DAMAGED = (ArithmeticError, ELFError, LookupError, OSError, TypeError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,18 @@ def read_binary(path: str, copy: Path) -> Binary:
 def exports_function(binary: Binary, name: str) -> bool:
     """Whether dlsym would find a function in this very file."""
     with binary.copy.open("rb") as stream:
-        dynamic = _dynamic(ELFFile(stream))
-        return dynamic is not None and any(
+        elf = ELFFile(stream)
+        if (dynamic := _dynamic(elf)) is None:
+            return False
+        # Reading all of a module's symbols takes a second, so its hash table is used as the loader would.
+        _, table = dynamic.get_table_offset("DT_GNU_HASH")
+        found = [GNUHashTable(elf, table, dynamic).get_symbol(name)] if table else dynamic.iter_symbols()
+        return any(
             symbol.name == name
             and symbol["st_shndx"] != "SHN_UNDEF"
             and symbol["st_info"]["type"] == "STT_FUNC"
             and symbol["st_info"]["bind"] != "STB_LOCAL"
-            for symbol in dynamic.iter_symbols()
+            for symbol in filter(None, found)
         )
 
 

@@ -39,11 +39,13 @@ def audit_file(file: Path, request: Request) -> tuple[Cell, list[Check]]:
         cell = replace(choice.cell, glibc=choice.request.glibc or choice.cell.glibc)
         libstdcxx = (choice.own_gcc or cell.target.gccs[cell.gcc]).libstdcxx
     modules = _modules(metadata, cell, request.ops or tuple(record.ops if record else ()))
+    features = record.flags.get("KILN_FEATURES") if record else None
     with store.cache.scratch() as scratch:
         checks = audit(
             file,
             cell.with_runtime(libstdcxx),
             modules=modules,
+            features=None if features is None else features.split(),
             environment=_dependencies(metadata, cell, store, Channel(request.channel_dir), scratch / "env"),
             cuobjdump=_cuobjdump(request, cell.cuda, store) if cell.cuda else None,
             scratch=scratch,
