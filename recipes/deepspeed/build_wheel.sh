@@ -41,7 +41,7 @@ done
 case $KILN_SIMD in
     avx512) export DS_TARGET_SIMD=AVX512 ;;
     avx2) export DS_TARGET_SIMD=AVX256 ;;
-    none | vsx) export DS_TARGET_SIMD=SCALAR ;; # DeepSpeed has no VSX intrinsics.
+    none | vsx) export DS_TARGET_SIMD=SCALAR ;; # simd_levels.py adds the levels above.
     *) die "KILN_SIMD is '$KILN_SIMD', not one of none, avx2, avx512 and vsx" ;;
 esac
 

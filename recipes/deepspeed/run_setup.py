@@ -8,6 +8,8 @@ environment, and one ninja runs them all. This runs on the target's Python, from
 from __future__ import annotations
 
 import os
+import platform
+import re
 import runpy
 import shlex
 import subprocess
@@ -18,10 +20,15 @@ from typing import Any
 from unittest import mock
 
 import setuptools
+import simd_levels
+from light_headers import try_light_headers
 from torch.utils import cpp_extension
 
 # Files that define a name which another file of their op defines too.
 UNMERGEABLE = ("csrc/compile/z2", "csrc/compile/z3", "csrc/cpu/comm/shm.cpp", "csrc/gds/")
+# CUDA files that each include PyTorch's headers, and share no name.
+MERGEABLE_CUDA = re.compile(r"csrc/transformer/\w+\.cu")
+CPU_OPTIMIZERS = ("cpu_adam_op", "cpu_adagrad_op", "cpu_lion_op")
 
 
 def flags(variable: str) -> list[str]:
@@ -33,14 +40,30 @@ def escape(text: str) -> str:
     return text.replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
 
 
-def merge_cpp(sources: list[str], unit: Path) -> list[str]:
-    """Replace the C++ files by one that includes them: parsing PyTorch's headers is most of their cost."""
+def includes(sources: list[str], folder: Path) -> str:
+    return "".join(f'#include "{os.path.relpath(source, folder)}"\n' for source in sources)
+
+
+def merged_sources(extension: Any, name: str, folder: Path) -> list[str]:
+    """Replace files by one in `folder` that includes them: PyTorch's headers are most of their cost."""
+    sources = list(extension.sources)
     cpp = [source for source in sources if source.endswith(".cpp") and not source.startswith(UNMERGEABLE)]
+    cuda = [source for source in sources if MERGEABLE_CUDA.fullmatch(source)]
+    units = {f"{name}_kernels.cu": (cuda, includes(cuda, folder))} if cuda else {}
+    if name in CPU_OPTIMIZERS and (arch := platform.machine()) in simd_levels.LEVELS:
+        own = f"__{os.environ['DS_TARGET_SIMD']}__"
+        files, places = list(map(Path, cpp)), list(map(Path, extension.include_dirs))
+        units[f"{name}.cpp"] = (
+            cpp,
+            simd_levels.with_levels(arch, own, files, places, folder / f"{name}.cpp"),
+        )
     # Beside a .cu file of its name, even a single one is replaced: both would make the same object file.
-    if len(cpp) < 2 and not any(source.replace(".cpp", ".cu") in sources for source in cpp):
-        return sources
-    unit.write_text("".join(f'#include "{os.path.relpath(source, unit.parent)}"\n' for source in cpp))
-    return [os.path.relpath(unit), *(source for source in sources if source not in cpp)]
+    elif len(cpp) > 1 or any(source.replace(".cpp", ".cu") in sources for source in cpp):
+        units[f"{name}.cpp"] = (cpp, includes(cpp, folder))
+    for unit, (members, text) in units.items():
+        (folder / unit).write_text(text)
+        sources = [os.path.relpath(folder / unit), *(source for source in sources if source not in members)]
+    return sources
 
 
 def nvcc_flags(upstream: list[str]) -> list[str]:
@@ -91,12 +114,13 @@ class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
         options["nvcc"] = nvcc_flags(options.get("nvcc", []))
         with mock.patch.object(cpp_extension, "_run_ninja_build"):  # Write the op's ninja file only.
             objects = self.compiler.compile(
-                merge_cpp(extension.sources, Path(self.build_temp, f"{name}.cpp").resolve()),
+                merged_sources(extension, name, folder.parent),
                 output_dir=str(folder),
                 macros=extension.define_macros,
                 include_dirs=[str(Path(path).absolute()) for path in extension.include_dirs],
                 extra_postargs=options,
             )
+        try_light_headers(folder / "build.ninja")
         module = str(Path(self.get_ext_fullpath(extension.name)).resolve())
         self.graph += [
             f"subninja {escape(str(folder / 'build.ninja'))}",

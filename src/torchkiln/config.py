@@ -96,7 +96,9 @@ class Request(BaseModel):
 
     packages: Words = ()
     arch: Word = _option(None, "NAME", "x86_64 or ppc64le. Default: this machine's.")
-    cpu: Word = _option(None, "LEVEL", "v2, v3 (default), v4; power8, power9 (default), power10.")
+    cpu: Word = _option(
+        None, "LEVEL", "The oldest to run on: v2 (default), v3, v4; power8, power9 (default), power10."
+    )
     glibc: Word = _option(None, "X.Y", "The cluster's glibc. What needs a newer one is refused.")
     gcc: VersionOrPath = _option(None, "N|PATH", "A major version, or the path of your own gcc.")
     cuda: VersionOrPath = _option(None, "X.Y|PATH", "A version, your own toolkit, or none (default).")

@@ -38,6 +38,7 @@ def test_deepspeed_for_ppc64le_builds_and_trains_without_a_network(kiln, offline
     statuses = {check["name"]: check["status"] for check in deepspeed["smoke"]}
     for name in ("cpu_adam", "zero2_offload", "zero2_cpu"):
         assert statuses[f"deepspeed.{name}"] == "passed"
+    assert "; vsx: AdamW" in next(row["detail"] for row in deepspeed["smoke"] if "cpu_adam" in row["name"])
 
     second = offline("build", *REQUEST, "--offline")
     assert {(step["action"], step["origin"]) for step in second["steps"]} == {("reuse", "channel")}

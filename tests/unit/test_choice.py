@@ -23,18 +23,18 @@ def refusal(line):
 @pytest.mark.parametrize(
     ("line", "cell", "deepspeed"),
     [
-        ("", "x86_64-v3-glibc2.17-gcc13-cpu-py3.11-torch2.6.0", "0.20.3"),
-        ("--glibc 2.28 --python 3.12", "x86_64-v3-glibc2.17-gcc13-cpu-py3.12-torch2.6.0", "0.20.3"),
-        ("deepspeed=0.14.2", "x86_64-v3-glibc2.17-gcc13-cpu-py3.11-torch2.3.1", "0.14.2"),
+        ("", "x86_64-v2-glibc2.17-gcc13-cpu-py3.11-torch2.6.0", "0.20.3"),
+        ("--glibc 2.28 --python 3.12", "x86_64-v2-glibc2.17-gcc13-cpu-py3.12-torch2.6.0", "0.20.3"),
+        ("deepspeed=0.14.2", "x86_64-v2-glibc2.17-gcc13-cpu-py3.11-torch2.3.1", "0.14.2"),
         (
             "--cuda 12.4 --gpu-arch 9.0,7.0",
-            "x86_64-v3-glibc2.28-gcc13-cuda12.4-sm70_90-py3.11-torch2.5.1",
+            "x86_64-v2-glibc2.28-gcc13-cuda12.4-sm70_90-py3.11-torch2.5.1",
             "0.20.3",
         ),
-        ("--cuda 11.8 --gpu-arch 8.0", "x86_64-v3-glibc2.17-gcc11-cuda11.8-sm80-py3.11-torch2.3.1", "0.20.3"),
+        ("--cuda 11.8 --gpu-arch 8.0", "x86_64-v2-glibc2.17-gcc11-cuda11.8-sm80-py3.11-torch2.3.1", "0.20.3"),
         (
             "--cuda 12.4 --glibc 2.17",
-            "x86_64-v3-glibc2.17-gcc13-cuda12.4-sm70_80_90-py3.10-torch2.3.1",
+            "x86_64-v2-glibc2.17-gcc13-cuda12.4-sm70_80_90-py3.10-torch2.3.1",
             "0.20.3",
         ),
         ("--arch ppc64le", "ppc64le-power9-glibc2.36-gcc13-cpu-py3.11-torch1.13.1", "0.14.2"),
@@ -151,7 +151,7 @@ def test_a_site_toolkit_outranks_the_tables(monkeypatch):
     toolkit = site.SiteCuda(Path("/site/cuda"), "12.4", 11, ("7.0", "8.0"))
     monkeypatch.setattr(site, "read_cuda", lambda _: toolkit)
     assert choose(request_of("probe --cuda /site/cuda")).cell.id.startswith(
-        "x86_64-v3-glibc2.28-gcc11-cuda12.4-sm70_80-"
+        "x86_64-v2-glibc2.28-gcc11-cuda12.4-sm70_80-"
     )
     assert "not for 9.0" in refusal("probe --cuda /site/cuda --gpu-arch 9.0").reason
 

@@ -180,18 +180,18 @@ BARE = dict.fromkeys(PACKAGES)
 @pytest.mark.parametrize(
     ("machine", "changes", "options", "cell"),
     [
-        ({}, {}, {}, "v3-glibc2.17-gcc11-cuda11.8-sm70-py3.11-torch2.3.1"),
+        ({}, {}, {}, "v2-glibc2.17-gcc11-cuda11.8-sm70-py3.11-torch2.3.1"),
         ({"cpu": "v2"}, {}, {"gpu_arch": "8.0"}, "v2-glibc2.17-gcc11-cuda11.8-sm80-py3.11-torch2.3.1"),
-        ({}, {}, {"cuda": "none"}, "v3-glibc2.17-gcc13-cpu-py3.11-torch2.3.1"),
-        ({"driver": None}, {}, {}, "v3-glibc2.17-gcc11-cuda11.8-sm70_80_90-py3.11-torch2.3.1"),
-        ({"driver": None}, NO_CUDA, {}, "v3-glibc2.17-gcc13-cpu-py3.11-torch2.3.1"),
-        ({}, {"torch": {"cuda": "12.1"}}, {}, "v3-glibc2.17-gcc11-cuda11.8-sm70-py3.11-torch2.3.1"),
-        ({"toolkit": None, "driver": None}, BARE, {}, "v3-glibc2.17-gcc13-cpu-py3.11-torch2.6.0"),
+        ({}, {}, {"cuda": "none"}, "v2-glibc2.17-gcc13-cpu-py3.11-torch2.3.1"),
+        ({"driver": None}, {}, {}, "v2-glibc2.17-gcc11-cuda11.8-sm70_80_90-py3.11-torch2.3.1"),
+        ({"driver": None}, NO_CUDA, {}, "v2-glibc2.17-gcc13-cpu-py3.11-torch2.3.1"),
+        ({}, {"torch": {"cuda": "12.1"}}, {}, "v2-glibc2.17-gcc11-cuda11.8-sm70-py3.11-torch2.3.1"),
+        ({"toolkit": None, "driver": None}, BARE, {}, "v2-glibc2.17-gcc13-cpu-py3.11-torch2.6.0"),
         (
             {"toolkit": Toolkit(Path("/x"), "13.0"), "driver": driver("580.1", "9.0")},
             BARE,
             {},
-            "v3-glibc2.28-gcc13-cuda12.4-sm90-py3.11-torch2.5.1",
+            "v2-glibc2.28-gcc13-cuda12.4-sm90-py3.11-torch2.5.1",
         ),
     ],
 )

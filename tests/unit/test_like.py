@@ -74,7 +74,7 @@ def sample(name):
 @pytest.mark.parametrize("kind", FORMATS)
 def test_every_format_gives_one_plan_however_it_is_saved(kind, way):
     choice = plan(WAYS[way](FORMATS[kind]))
-    assert choice.cell.id == "x86_64-v3-glibc2.17-gcc11-cuda11.8-sm70_80_90-py3.11-torch2.3.1"
+    assert choice.cell.id == "x86_64-v2-glibc2.17-gcc11-cuda11.8-sm70_80_90-py3.11-torch2.3.1"
     assert choice.deepspeed == "0.14.2"
 
 

@@ -29,25 +29,25 @@ def chosen(prefix, line=""):
 @pytest.mark.parametrize(
     ("torch", "line", "cell", "deepspeed"),
     [
-        ({}, "deepspeed=0.14.2", "x86_64-v3-glibc2.17-gcc11-cuda12.1-sm70_80_90-py3.11-torch2.3.1", "0.14.2"),
-        ({}, "--cuda none --gcc 13", "x86_64-v3-glibc2.17-gcc13-cpu-py3.11-torch2.3.1", "0.20.3"),
+        ({}, "deepspeed=0.14.2", "x86_64-v2-glibc2.17-gcc11-cuda12.1-sm70_80_90-py3.11-torch2.3.1", "0.14.2"),
+        ({}, "--cuda none --gcc 13", "x86_64-v2-glibc2.17-gcc13-cpu-py3.11-torch2.3.1", "0.20.3"),
         (
             {},
             "probe --cuda 12.4 --gpu-arch 8.0",
-            "x86_64-v3-glibc2.17-gcc11-cuda12.4-sm80-py3.11-torch2.3.1",
+            "x86_64-v2-glibc2.17-gcc11-cuda12.4-sm80-py3.11-torch2.3.1",
             None,
         ),
-        (CPU, "--python 3.11", "x86_64-v3-glibc2.17-gcc11-cpu-py3.11-torch2.6.0", "0.20.3"),
+        (CPU, "--python 3.11", "x86_64-v2-glibc2.17-gcc11-cpu-py3.11-torch2.6.0", "0.20.3"),
         (
             {"version": "2.11.0+cu130", "cuda": "13.0", "python": "3.14"},
             "",
-            "x86_64-v3-glibc2.28-gcc11-cuda13.0-sm80_90-py3.14-torch2.11.0",
+            "x86_64-v2-glibc2.28-gcc11-cuda13.0-sm80_90-py3.14-torch2.11.0",
             "0.20.3",
         ),
         (
             {"version": "2.0.1", "cuda": "11.7"},
             "--gpu-arch 8.0",
-            "x86_64-v3-glibc2.17-gcc11-cuda11.8-sm80-py3.11-torch2.0.1",
+            "x86_64-v2-glibc2.17-gcc11-cuda11.8-sm80-py3.11-torch2.0.1",
             "0.14.2",
         ),
         (POWER, "", "ppc64le-power9-glibc2.17-gcc13-cuda12.4-sm70-py3.10-torch2.1.2", "0.14.2"),

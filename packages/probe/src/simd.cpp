@@ -1,4 +1,4 @@
-// One kernel, in the widest intrinsics that the compiler flags allow.
+// One kernel, in the widest intrinsics that the compiler flags allow. Without AVX there, the CPU is asked.
 #include "probe.hpp"
 
 #if defined(__VSX__)
@@ -33,9 +33,14 @@ void step(float a, const float* x, float* y) {
 }
 #else
 constexpr const char* kLevel = "none";
-constexpr std::size_t kLanes = 4;
+constexpr std::size_t kLanes = 8;
+__attribute__((target("avx2,fma"))) void avx2_step(float a, const float* x, float* y) {
+    _mm256_storeu_ps(y, _mm256_fmadd_ps(_mm256_set1_ps(a), _mm256_loadu_ps(x), _mm256_loadu_ps(y)));
+}
 void step(float a, const float* x, float* y) {
-    _mm_storeu_ps(y, _mm_add_ps(_mm_mul_ps(_mm_set1_ps(a), _mm_loadu_ps(x)), _mm_loadu_ps(y)));
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2_step(a, x, y);
+    for (std::size_t i = 0; i < kLanes; i += 4)
+        _mm_storeu_ps(y + i, _mm_add_ps(_mm_mul_ps(_mm_set1_ps(a), _mm_loadu_ps(x + i)), _mm_loadu_ps(y + i)));
 }
 #endif
 

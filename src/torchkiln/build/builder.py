@@ -40,7 +40,7 @@ def build(
 ) -> None:
     """The caller holds the cache's lock on `work_name(job)`. A failed build's folder is left to look at."""
     started, cpu_before = time.monotonic(), _child_cpu_seconds()
-    work = _prepare(job, plan, store, channel)
+    work = prepare(job, plan, store, channel)
     if isinstance(job, WheelJob):
         build_wheel(job, store, work, log, on_line)
     else:
@@ -91,7 +91,7 @@ def configure(
     job: Job, plan: Plan, store: Store, channel: Channel, log: Path, on_line: Callable[[str], None]
 ) -> None:
     """Like `build`, but the script stops once the configuration has passed its checks. The folder is left."""
-    work = _prepare(job, plan, store, channel)
+    work = prepare(job, plan, store, channel)
     with (work / "recipe/cell.sh").open("a", encoding="utf-8") as script:
         script.write(exports({"KILN_CONFIGURE_ONLY": work / "configured"}))
     try:
@@ -102,7 +102,8 @@ def configure(
             raise
 
 
-def _prepare(job: Job, plan: Plan, store: Store, channel: Channel) -> Path:
+def prepare(job: Job, plan: Plan, store: Store, channel: Channel) -> Path:
+    """A new work folder, ready for the engine."""
     work = store.cache.root / "work" / work_name(job)
     process.end_orphans(home=work)
     emptied(work)
@@ -129,6 +130,7 @@ def _write_recipe(job: Job, store: Store, work: Path, parallel_jobs: int) -> Non
     if package.toolchain:
         compilers = package.toolchain.install(store)
         variables |= {"CC": compilers.cc, "CXX": compilers.cxx, "CCACHE_STATSLOG": work / "ccache.log"}
+        variables |= process.inherited("CCACHE_NAMESPACE")
         if compilers.nvcc:
             variables |= {"CUDA_HOME": compilers.cuda_home, "PYTORCH_NVCC": compilers.nvcc}
     if job.emulator:

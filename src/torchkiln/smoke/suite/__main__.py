@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from . import collective, harness
+from . import collective, harness, speed
 
 # Package -> the module that shows it is installed.
 MODULES = {
@@ -34,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, help="write that JSON to a file")
     parser.add_argument("--expect", type=json.loads, default={}, help="JSON: what the build asked for")
     parser.add_argument("--emulated", action="store_true", help="this Python runs under QEMU")
+    parser.add_argument("--speed", action="store_true", help="time DeepSpeed's CPU Adam, and check nothing")
     across = parser.add_argument_group("across nodes", collective.__doc__)
     across.add_argument("--all-reduce", choices=["nccl", "gloo"], help="run this check and no other")
     across.add_argument("--ranks", type=int, default=2, help="how many are started; default: 2")
@@ -95,6 +96,9 @@ def main() -> int:
     # The packages under test print to standard output, from C++ too. Keep it for the results.
     with os.fdopen(os.dup(1), "w") as output:
         os.dup2(2, 1)
+        if arguments.speed:
+            print(speed.report(), file=output)
+            return 0
         results = run(arguments)
         document = json.dumps({"checks": results}, indent=2)
         if arguments.report:

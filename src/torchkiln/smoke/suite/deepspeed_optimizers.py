@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
-from .deepspeed_base import need_cuda, need_op, no_compiling, release
-from .harness import Context, check, require
+from .deepspeed_base import load_op, need_cuda, need_op, no_compiling, release
+from .harness import Context, Failure, check, require
 
-# Past one CUDA chunk (65,536), then through the AVX loops unrolled 8, 4 and 1 times, and a scalar tail.
+# Past one CUDA chunk (65,536), then through the vector loops unrolled 8, 4 and 1 times, and a scalar tail.
 SIZE = 65536 + 127
 STEPS = 5
 LR = 0.1  # Large, so that one wrong step stands out from bf16 rounding.
@@ -99,6 +101,33 @@ def compare(
     return f"{precision} within {error:.1e}"
 
 
+def levels_of(op: Any) -> dict[str, Any]:
+    """A module for each vector unit that the op has code for, and that this CPU runs. The lowest is first."""
+    modules: dict[str, Any] = {}
+    for level, bind in getattr(op, "simd_binders", {}).items():
+        bind(modules.setdefault(level, types.ModuleType(op.__name__)))
+    return modules or {"its one level": op}
+
+
+def at_each_level(name: str, compare_all: Callable[[], list[str]]) -> str:
+    """A cluster's other nodes may pick other code than this one."""
+    with no_compiling():
+        op = load_op(name)
+    results = []
+    for level, module in levels_of(op).items():
+        functions = {key: value for key, value in vars(module).items() if not key.startswith("__")}
+        with mock.patch.dict(vars(op), functions):
+            try:
+                results.append(f"{level}: {', '.join(compare_all())}")
+            except Failure as problem:
+                raise Failure(f"{level}: {problem}") from None
+    return "; ".join(results)
+
+
+def cpu_precisions() -> list[str]:
+    return ["float32", *["float16"] * (release() > (0, 3)), *["bfloat16"] * (release() >= (0, 16))]
+
+
 def gpu_precisions() -> list[str]:
     import torch
 
@@ -126,11 +155,14 @@ def cpu_adam(context: Context) -> str:
     from deepspeed.ops.adam import DeepSpeedCPUAdam
 
     make = partial(DeepSpeedCPUAdam, lr=LR, betas=ADAM_BETAS, eps=EPS, weight_decay=DECAY)
-    results = [
-        f"{name} {compare(partial(make, adamw_mode=decoupled), adam(decoupled))}"
-        for name, decoupled in (("AdamW", True), ("Adam", False))
-    ]
-    return "; ".join(results if release() > (0, 3) else [*results, fp16_copy(make)])
+
+    def compare_all() -> list[str]:
+        adamw = partial(make, adamw_mode=True)
+        results = [f"AdamW {compare(adamw, adam(True), precision=kind)}" for kind in cpu_precisions()]
+        results.append(f"Adam {compare(partial(make, adamw_mode=False), adam(False))}")
+        return results if release() > (0, 3) else [*results, fp16_copy(make)]
+
+    return at_each_level("cpu_adam", compare_all)
 
 
 @check("cpu_adagrad")
@@ -141,7 +173,10 @@ def cpu_adagrad(context: Context) -> str:
 
     # No weight decay: 0.14.2 applies it to the denominator only.
     reference = stepping(partial(torch.optim.Adagrad, lr=LR, eps=EPS))
-    return compare(partial(DeepSpeedCPUAdagrad, lr=LR, eps=EPS), reference)
+    make = partial(DeepSpeedCPUAdagrad, lr=LR, eps=EPS)
+    # Earlier releases read fp16 gradients as fp32.
+    kinds = cpu_precisions() if release() >= (0, 16) else ["float32"]
+    return at_each_level("cpu_adagrad", lambda: [compare(make, reference, precision=kind) for kind in kinds])
 
 
 @check("cpu_lion")
@@ -149,7 +184,10 @@ def cpu_lion(context: Context) -> str:
     need_op(context, "cpu_lion")
     from deepspeed.ops.lion import DeepSpeedCPULion
 
-    return compare(partial(DeepSpeedCPULion, lr=LR, betas=LION_BETAS, weight_decay=DECAY), lion)
+    make = partial(DeepSpeedCPULion, lr=LR, betas=LION_BETAS, weight_decay=DECAY)
+    return at_each_level(
+        "cpu_lion", lambda: [compare(make, lion, precision=kind) for kind in cpu_precisions()]
+    )
 
 
 @check("fused_adam", gpu=True)

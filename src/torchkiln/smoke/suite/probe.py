@@ -116,7 +116,7 @@ def simd(context: Context) -> str:
     level = _probe().info()["simd"]
     wanted = context.expected.get("simd", level)
     require(level == wanted, f"built with SIMD {level}, not {wanted}")
-    return f"{'SSE' if level == 'none' else level}: {_require_axpy(_probe().simd_axpy, 0)}"
+    return f"{'AVX2 or SSE' if level == 'none' else level}: {_require_axpy(_probe().simd_axpy, 0)}"
 
 
 def _cuda_probe() -> Any:

@@ -14,7 +14,7 @@ class PyDeeperspeed(DeepSpeedPackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "4db992607749341a"
+    recipe_digest = "4977f9382fa87dd9"
     git = git_url("EleutherAI/DeeperSpeed")
     ops = (
         "cpu_adam",
@@ -59,6 +59,8 @@ class PyDeeperspeed(DeepSpeedPackage):
         patch(PATCHES + "deepspeed/0.16.5/0014-link-inference-ops-to-cublas.patch")
         patch(PATCHES + "deepspeed/0.16.5/0015-make-loggers-optional.patch")
         patch(PATCHES + "deepspeed/0.16.5/0016-import-without-df.patch")
+        patch(PATCHES + "deepspeed/0.16.5/0017-add-vsx-vectors.patch")
+        patch(PATCHES + "deepspeed/0.16.5/0018-use-vsx-in-the-cpu-optimizers.patch")
         depends_on("python@3.9:", type=("build", "link", "run"))
         depends_on("py-torch@2.0:", type=("build", "link", "run"))
         depends_on("py-einops", type=("build", "run"))
@@ -121,6 +123,9 @@ class PyDeeperspeed(DeepSpeedPackage):
         patch(PATCHES + "deepspeed/0.12.4/0013-build-evoformer-without-a-gpu.patch")
         patch(PATCHES + "deepspeed/0.12.4/0014-link-inference-ops-to-cublas.patch")
         patch(PATCHES + "deepspeed/0.12.4/0015-make-loggers-optional.patch")
+        patch(PATCHES + "deepspeed/0.12.4/0017-step-the-tail-of-fp16-weights.patch")
+        patch(PATCHES + "deepspeed/0.12.4/0018-add-vsx-vectors.patch")
+        patch(PATCHES + "deepspeed/0.12.4/0019-use-vsx-in-the-cpu-optimizers.patch")
         depends_on("python@3.9:3.11", type=("build", "link", "run"))
         depends_on("py-torch@1.13:2.3", type=("build", "link", "run"))
         depends_on("py-hjson", type=("build", "run"))
@@ -169,6 +174,8 @@ class PyDeeperspeed(DeepSpeedPackage):
         patch(PATCHES + "deepspeed/0.3.15/0007-accept-another-minor-cuda.patch")
         patch(PATCHES + "deepspeed/0.3.15/0008-require-neither-ninja-nor-tensorboardx.patch")
         patch(PATCHES + "deepspeed/0.3.15/0009-make-loggers-optional.patch")
+        patch(PATCHES + "deepspeed/0.3.15/0010-add-vsx-vectors.patch")
+        patch(PATCHES + "deepspeed/0.3.15/0011-use-vsx-in-the-cpu-optimizers.patch")
         depends_on("python@3.9:3.11", type=("build", "link", "run"))
         depends_on("py-torch@1.7:1", type=("build", "link", "run"))
         depends_on("py-numpy@:1", type=("build", "run"))

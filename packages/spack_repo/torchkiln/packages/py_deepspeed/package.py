@@ -14,7 +14,7 @@ class PyDeepspeed(DeepSpeedPackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "279fd2eb3adc4964"
+    recipe_digest = "fb12efee2078438d"
     pypi = "deepspeed/deepspeed-0.20.3.tar.gz"
     ops = (
         "cpu_adam",
@@ -60,6 +60,8 @@ class PyDeepspeed(DeepSpeedPackage):
         patch(PATCHES + "deepspeed/0.20.3/0010-prebuild-the-reflow-optimizers.patch")
         patch(PATCHES + "deepspeed/0.20.3/0011-link-inference-ops-to-cublas.patch")
         patch(PATCHES + "deepspeed/0.20.3/0012-make-loggers-optional.patch")
+        patch(PATCHES + "deepspeed/0.20.3/0013-add-vsx-vectors.patch")
+        patch(PATCHES + "deepspeed/0.20.3/0014-use-vsx-in-the-cpu-optimizers.patch")
         depends_on("python@3.9:", type=("build", "link", "run"))
         depends_on("py-torch@2.3:", type=("build", "link", "run"))
         depends_on("py-einops", type=("build", "run"))
@@ -137,6 +139,9 @@ class PyDeepspeed(DeepSpeedPackage):
         patch(PATCHES + "deepspeed/0.14.2/0014-link-inference-ops-to-cublas.patch")
         patch(PATCHES + "deepspeed/0.14.2/0015-make-loggers-optional.patch")
         patch(PATCHES + "deepspeed/0.14.2/0016-import-without-df.patch")
+        patch(PATCHES + "deepspeed/0.14.2/0017-step-the-tail-of-fp16-weights.patch")
+        patch(PATCHES + "deepspeed/0.14.2/0018-add-vsx-vectors.patch")
+        patch(PATCHES + "deepspeed/0.14.2/0019-use-vsx-in-the-cpu-optimizers.patch")
         depends_on("python@3.9:3.12", type=("build", "link", "run"))
         depends_on("py-torch@1.13:2.3", type=("build", "link", "run"))
         depends_on("py-hjson", type=("build", "run"))

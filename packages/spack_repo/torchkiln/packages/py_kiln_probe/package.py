@@ -16,7 +16,7 @@ class PyKilnProbe(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "d0b1fc36002cbd54"
+    recipe_digest = "ccb709216155cc05"
     version("1.0.0")
     # fmt: on
 
