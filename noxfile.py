@@ -66,7 +66,6 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks, each of which prints ratios from one run."""
+    """Print each ratio beside its target. The long benchmarks run when they are named."""
     install(session)
-    for script in sorted(Path("bench").glob("*.py")):
-        session.run("python", script)
+    session.run("python", "bench/run.py", *session.posargs)

@@ -30,7 +30,7 @@ def check_cpu_adam(kiln, tmp_path_factory):
     home = tmp_path_factory.mktemp("levels")
     package = kiln("build", "--arch", "x86_64", "--ops", "cpu_adam")["packages"][-1]
     assert package["published"]
-    kiln("env", home / "env", "deepspeed", "--arch", "x86_64", "--cuda", "none")
+    kiln("env", home / "env", "deepspeed", "--arch", "x86_64", "--cuda", "none", "--gcc", "13")
 
     def check(*emulator, **variables):
         variables |= {"PYTHONPATH": kiln.channel / "smoke.pyz", "HOME": home, "OMP_NUM_THREADS": "1"}

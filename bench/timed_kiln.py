@@ -1,0 +1,57 @@
+"""Run torchkiln, and write the CPU seconds of its stages: timed_kiln.py FILE ARGUMENT...
+
+With BENCH_PATCH set, that file is one more patch of the package that BENCH_PATCHED names.
+"""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from torchkiln import pipeline, resources
+from torchkiln.build import builder
+from torchkiln.cli import build, main
+from torchkiln.smoke import runner
+
+STAGES = {
+    "plan": (build, "make_plan"),
+    "engine": (builder, "run_engine"),
+    "environment": (runner, "install"),
+    "audit": (pipeline, "audit"),
+    "smoke": (runner, "smoke_test"),
+}
+
+
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def time_stage(seconds: dict[str, float], stage: str, module: Any, name: str) -> None:
+    function = getattr(module, name)
+
+    def timed(*arguments: Any, **options: Any) -> Any:
+        started = cpu_seconds()
+        result = function(*arguments, **options)
+        seconds[stage] += cpu_seconds() - started
+        return result
+
+    setattr(module, name, timed)
+
+
+def add_patch(patched: str, patch: Path) -> None:
+    ours = resources.patches_for
+    resources.patches_for = lambda project, version: ours(project, version) + [patch] * (project == patched)
+
+
+if __name__ == "__main__":
+    seconds = defaultdict(float, {"start": cpu_seconds()})
+    for stage, (module, name) in STAGES.items():
+        time_stage(seconds, stage, module, name)
+    if patch := os.environ.get("BENCH_PATCH"):
+        add_patch(os.environ["BENCH_PATCHED"], Path(patch))
+    status = main.run(sys.argv[2:])
+    seconds["other"] = cpu_seconds() - sum(seconds.values())
+    Path(sys.argv[1]).write_text(json.dumps(seconds), encoding="utf-8")
+    sys.exit(status)
