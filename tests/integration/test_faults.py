@@ -109,7 +109,7 @@ def test_a_package_that_fails_its_smoke_tests_is_not_published(new_kiln, edited)
     copy, variables = edited
     script = copy / "recipes/common/environment.sh"
     script.write_text(script.read_text().replace("$KILN_CPU_FLAGS", "-march=x86-64"))
-    error = new_kiln("build", "probe", env=variables, status=1)["error"]
+    error = new_kiln("build", "probe", "--cpu", "v3", env=variables, status=1)["error"]
     assert "stays in staging" in error
     assert "avx2" in error
     assert [package["published"] for package in new_kiln("channel", "list")["packages"]] == [False]

@@ -1,7 +1,7 @@
 import shutil
 import subprocess
 
-CELL = ("--arch", "x86_64", "--cpu", "v3", "--gcc", "13", "--cuda", "none", "--python", "3.11")
+CELL = ("--arch", "x86_64", "--cpu", "v2", "--gcc", "13", "--cuda", "none", "--python", "3.11")
 
 
 def test_a_packed_environment_runs_in_another_folder_without_conda(kiln, tmp_path):

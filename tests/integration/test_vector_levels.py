@@ -4,6 +4,7 @@ import math
 import random
 import struct
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -28,6 +29,7 @@ print("picked", op.simd, "of", *op.simd_binders)
 def check_cpu_adam(kiln, tmp_path_factory):
     """The default package's last line, once its numbers have passed at each level."""
     home = tmp_path_factory.mktemp("levels")
+    kiln = replace(kiln, channel=home / "channel")
     package = kiln("build", "--arch", "x86_64", "--ops", "cpu_adam")["packages"][-1]
     assert package["published"]
     kiln("env", home / "env", "deepspeed", "--arch", "x86_64", "--cuda", "none", "--gcc", "13")

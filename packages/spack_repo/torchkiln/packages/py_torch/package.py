@@ -22,7 +22,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "c23ac0a63b0e6f13"
+    recipe_digest = "b59efb09cf91a4dd"
     cpu_features = {"ppc64le": ["vsx"], "x86_64": ["avx2", "avx512", "onednn"]}
     parts = {
         "2.6.0": [
