@@ -18,7 +18,7 @@ PATCHED = Target("a patch to one .cpp file of DeepSpeed, against the cold run", 
 OVERHEAD = Target("our overhead with a warm compiler cache, against rattler-build alone", 5, unit="%")
 TARGETS = (COLD, MEMORY, UNCHANGED, PATCHED, OVERHEAD)
 
-# It changes the code, so the compiler cache cannot serve it. No op's C++ takes longer than this one's.
+# It changes the code, so the compiler cache cannot serve it.
 _PATCH = """\
 --- a/csrc/adam/cpu_adam_impl.cpp
 +++ b/csrc/adam/cpu_adam_impl.cpp
