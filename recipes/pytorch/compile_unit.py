@@ -45,6 +45,14 @@ def with_option(command: list[str], option: str, value: str) -> list[str]:
     return [*command[:place], value, *command[place + 1 :]]
 
 
+def was_cached(events: Path) -> bool:
+    """By the compiler cache's log of one call, which is also added to its log of the whole build."""
+    text = events.read_text(encoding="utf-8")
+    with Path(os.environ.get("CCACHE_STATSLOG", os.devnull)).open("a", encoding="utf-8") as whole:
+        whole.write(text)
+    return "_cache_hit\n" in text
+
+
 def compile_members(command: list[str], members: list[Member]) -> list[str]:
     """The objects, in order. Each has its list of headers beside it."""
     text = unit_text(members)
@@ -56,14 +64,18 @@ def compile_members(command: list[str], members: list[Member]) -> list[str]:
     Path(f"{output}.text").replace(source)
     for option, value in (("-c", source), ("-o", output), ("-MF", f"{output}.d")):
         command = with_option(command, option, value)
+    events = Path(f"{output}.events")
+    events.write_bytes(b"")
+    variables = {**os.environ, "CCACHE_STATSLOG": str(events.absolute())}
     with Path(f"{output}.log").open("w+", encoding="utf-8", errors="replace") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log, env=variables).pid, 0)
         log.seek(0)
         messages = log.read()
     with Path("unit-costs.txt").open("a", encoding="utf-8") as costs:
         print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=costs)
     cost = f"{usage.ru_utime + usage.ru_stime:.1f} CPU seconds, {usage.ru_maxrss // 1024} MiB"
-    print(f"{'failed' if status else 'compiled'} {output}: {len(members)} files, {cost}")
+    done = "reused" if was_cached(events) else "compiled"
+    print(f"{'failed' if status else done} {output}: {len(members)} files, {cost}")
     if status == 0:
         return [output]
     if len(members) == 1:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -84,6 +86,15 @@ def test_a_listed_break_saves_the_failed_try_and_a_change_is_rebuilt(project, tm
     (tmp_path / "unguarded.h").write_text("struct Twice { int n = 5; };\n")
     assert project("ninja").returncode == 0
     assert project("./torch_cpu").stdout == EXPECTED.replace("7 8", "5 6")
+
+
+def test_the_log_says_which_units_the_compiler_cache_held(project, tmp_path):
+    merge(project, tmp_path, "f.cpp\n")
+    project("ninja", "clean")
+    (tmp_path / "steered.h").write_text(SOURCES["steered.h"] + f'static const char* here = "{uuid.uuid4()}";')
+    said = re.findall(r"^(compiled|reused) \S+\.unit-(\w+)-", project("ninja").stdout, re.M)
+    assert {unit for word, unit in said if word == "compiled"} == {"a", "d"}
+    assert {unit for word, unit in said if word == "reused"} >= {"b", "f"}
 
 
 def test_a_real_error_still_fails_the_build(project, tmp_path):
