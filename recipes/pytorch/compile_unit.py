@@ -13,6 +13,9 @@ import sys
 from pathlib import Path
 from typing import TypedDict
 
+# No warnings are looked for, and GCC collects no garbage below twice this many KiB. The object is the same.
+_SAME_CODE_SOONER = ["-Wfatal-errors", "-w", "--param=ggc-min-heapsize=1048576"]
+
 
 class Member(TypedDict):
     source: str
@@ -98,7 +101,7 @@ def main(command: list[str]) -> None:
 
     command = [word for word in command if not word.startswith("-DTORCH_ASSERT_")]
     if "cu" not in command:
-        command.append("-Wfatal-errors")
+        command = [word for word in command if word not in ("-Wall", "-Wextra")] + _SAME_CODE_SOONER
     starts = [index for index, member in enumerate(members) if member["breaks"] or index == 0]
     parts = [members[start:end] for start, end in zip(starts, [*starts[1:], None])]
     objects = [file for part in parts for file in compile_members(command, part)]

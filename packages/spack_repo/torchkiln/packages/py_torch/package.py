@@ -22,7 +22,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "b59efb09cf91a4dd"
+    recipe_digest = "9c3e4eb03f3e25cb"
     cpu_features = {"ppc64le": ["vsx"], "x86_64": ["avx2", "avx512", "onednn"]}
     parts = {
         "2.6.0": [
@@ -72,6 +72,8 @@ class PyTorch(PythonRecipePackage):
         patch(PATCHES + "pytorch/2.6.0/0003-guard-headers-that-units-include-twice.patch")
         patch(PATCHES + "pytorch/2.6.0/0004-leave-out-kernels-that-no-listed-gpu-runs.patch")
         patch(PATCHES + "pytorch/2.6.0/0005-compile-complex-lerp-for-vsx.patch")
+        patch(PATCHES + "pytorch/2.6.0/0006-use-the-toolkits-nvtx.patch")
+        patch(PATCHES + "pytorch/2.6.0/0007-divide-complex-numbers-under-vsx-as-elsewhere.patch")
         resource(
             name="c88f6495da71", expand=False, destination=RESOURCES, placement="c88f6495da71",
             sha256="c88f6495da71e778c82c22995b547a92ceb41cc4016f9028df67106a24b9210d",
