@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import yaml
-from harness import Kiln, Target
+from harness import Kiln, Target, profile
 
 OPS = ("async_io", "cpu_adam", "cpu_lion", "fused_adam", "fused_lamb", "transformer")
 OPTIONS = {"arch": "x86_64", "gcc": "11", "cuda": "11.8", "gpu_arch": "8.0", "ops": ",".join(OPS)}
@@ -53,10 +53,6 @@ def upstream_seconds(kiln: Kiln) -> float:
     seconds = float((work / "seconds").read_bytes())
     shutil.rmtree(work)
     return seconds
-
-
-def profile(stages: dict[str, float]) -> str:
-    return ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages.items())
 
 
 def run(scratch: Path, _: Path) -> None:

@@ -58,6 +58,10 @@ def cost_of(command: Sequence[object], **options: Any) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10)
 
 
+def profile(stages: dict[str, float]) -> str:
+    return ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages.items())
+
+
 @dataclass(frozen=True)
 class Kiln:
     """One request, in one channel. `options` are keys of kiln.toml."""

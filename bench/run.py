@@ -19,7 +19,7 @@ from harness import HERE
 from torchkiln.config import Request
 
 SHORT = {"cpu-adam": cpu_adam, "vsx": vsx}
-LONG = {"deepspeed": deepspeed_build, "cross": cross_compile}
+LONG = {"deepspeed": deepspeed_build, "cross": cross_compile, "pytorch": pytorch_build}
 NAMES = (*SHORT, "explain", *LONG)
 
 
@@ -40,9 +40,6 @@ def main() -> None:
         else:
             for target in module.TARGETS:
                 target.skip(f"nox -s bench -- {name}")
-    for target in (pytorch_build.COLD, pytorch_build.MEMORY):
-        target.skip("it needs a finished build: python bench/pytorch_build.py --help")
-    pytorch_build.PATCHED.skip("no benchmark measures it yet")
     if "explain" in names:
         subprocess.run([sys.executable, HERE / "explain.py"], check=True)
 
