@@ -16,8 +16,12 @@ fi
 
 (cd build && tool plan_units "$RECIPE_DIR/unit-breaks.txt")
 cmake --build build --target install
+sed -i 's|"/.*/torch/include"|"${CMAKE_CURRENT_LIST_DIR}/../../../include"|' torch/share/cmake/ATen/ATenConfig.cmake
 
-# setup.py finds the build done, and adds the Python files. USE_SYSTEM_LIBS stops it looking for submodules.
-USE_SYSTEM_LIBS=1 PYTORCH_BUILD_NUMBER=1 "$KILN_PYTHON" setup.py --quiet bdist_wheel --compression stored
+# setup.py adds the Python files. With egg_info it leaves out its own run of CMake, and this copy.
+cp third_party/valgrind-headers/*.h torch/utils/benchmark/utils/valgrind_wrapper
+"$KILN_PYTHON" setup.py --quiet egg_info bdist_wheel --compression stored
 install_wheel dist/*.whl
+# It starts a module that upstream does not install.
+rm "$PREFIX/bin/torchfrtrace"
 tool figures >"$KILN_WORK/figures.json"

@@ -8,6 +8,8 @@ export CCACHE_BASEDIR=$PWD
 ln -sfn "$PREFIX" prefix
 headers=$PWD/prefix/include
 site=$PWD/prefix/lib/python$KILN_PYTHON_VERSION/site-packages
+# Upstream's version script demands it. With 1 the version gets no suffix.
+export PYTORCH_BUILD_NUMBER=1
 export CFLAGS=$KILN_CPU_FLAGS CXXFLAGS=$KILN_CPU_FLAGS
 options=(
     -DCMAKE_BUILD_TYPE=Release
@@ -19,6 +21,8 @@ options=(
     -DCMAKE_PROJECT_Torch_INCLUDE="$RECIPE_DIR/additions.cmake"
     -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher"
     -DCMAKE_CUDA_COMPILER_LAUNCHER="$launcher"
+    # After each link upstream has ldd list unused libraries, and ldd cannot read another CPU's.
+    -DCMAKE_LINK_WHAT_YOU_USE_CHECK="$BUILD_PREFIX/bin/cmake;-E;true"
     -DTORCH_BUILD_VERSION="$PYTORCH_BUILD_VERSION"
     # Upstream's check runs a program, and takes the old ABI when it cannot.
     -DGLIBCXX_USE_CXX11_ABI=1
@@ -50,12 +54,18 @@ for name in CCACHE COLORIZE_OUTPUT CUDSS CUSPARSELT FBGEMM ITT MAGMA MPI NNPACK 
     options+=("-DUSE_$name=OFF")
 done
 
+# CMake looks for these beside the compiler, which here is a launcher.
+for program in ar ranlib; do
+    options+=("-DCMAKE_${program^^}=$(command -pv "$("$CC" -print-prog-name=$program)")")
+done
+
 if [[ $(switch vsx) == ON ]]; then
     # This tree never looks for VSX, and its way of looking would read the build machine's CPU.
     options+=(-DCXX_VSX_FOUND=ON -DCXX_VSX_FLAGS=-mvsx)
 fi
 if [[ $(switch cuda) == ON ]]; then
-    export CUDA_PATH=$CUDA_HOME
+    # CMake asks nvcc where its toolkit is, and it answers only if it finds a gcc.
+    export CUDA_PATH=$CUDA_HOME PATH=$(dirname "$CC"):$PATH
     # NVTX 3 is all in headers, and the toolkit has them.
     options+=(
         -DCMAKE_CUDA_COMPILER="$PYTORCH_NVCC" -DCMAKE_CUDA_HOST_COMPILER="$CXX"

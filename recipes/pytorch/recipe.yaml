@@ -35,6 +35,7 @@ requirements:
     - python ${{ python }}.*
     - python-installer
     - pyyaml
+    - setuptools
     - typing_extensions
     - universal-ctags
   host:
