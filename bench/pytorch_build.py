@@ -1,10 +1,10 @@
 """CPU time of building PyTorch for POWER: cold, against upstream's way, and with one file patched."""
 
-import itertools
 import os
 import re
 import shutil
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -54,15 +54,22 @@ def units_in(log: Path) -> list[Unit]:
     return [Unit(row[0] == "reused", *row[1:3], int(row[3]), float(row[4]), int(row[5])) for row in rows]
 
 
-def cold_units(logs: list[Path], objects: int) -> list[Unit]:
-    """The units of the last whole run, each at the highest cost at which any run compiled it."""
-    runs = [units_in(log) for log in logs]
-    whole = next((run for run in reversed(runs) if len({unit.output for unit in run}) == objects), None)
-    compiled = (unit for unit in itertools.chain(*runs) if not unit.reused)
-    dearest = {unit: unit for unit in sorted(compiled, key=lambda unit: unit.seconds)}
+def dearest_compiles(logs: Iterable[Path]) -> dict[Unit, Unit]:
+    compiled = (unit for log in logs for unit in units_in(log) if not unit.reused)
+    return {unit: unit for unit in sorted(compiled, key=lambda unit: unit.seconds)}
+
+
+def cold_units(logs: list[Path], related: Iterable[Path], objects: int) -> list[Unit]:
+    """The units of the last whole run, each at the highest cost at which any run compiled it.
+
+    `related` are the logs of cells that may have left a unit in the compiler cache.
+    """
+    runs = map(units_in, reversed(logs))
+    whole = next((run for run in runs if len({unit.output for unit in run}) == objects), None)
+    dearest = dearest_compiles(related) | dearest_compiles(logs)
     if whole is None or not dearest.keys() >= set(whole):
         raise SystemExit(
-            "error: the cache's logs do not show this cell compiling each unit. "
+            "error: the cache's logs do not show each unit being compiled. "
             "Run again with a new --channel-dir, and with CCACHE_NAMESPACE set to a new word."
         )
     return [dearest[unit] for unit in dict.fromkeys(whole)]
@@ -77,7 +84,8 @@ def compiled_alone(units: list[Unit]) -> dict[str, float]:
 def report_cold(kiln: Kiln, record: BuildRecord) -> float:
     """The result is the CPU seconds of a cold build."""
     cache, name = kiln.request.cache_dir, f"pytorch-{record.cell.id}"
-    units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), record.figures["units"])
+    related = cache.glob(f"logs/*-{name.partition('-cuda')[0]}-*.log")
+    units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, record.figures["units"])
     kiln("build", "--configure-only")
     [build] = cache.glob(f"work/{name}/out/bld/*/work/build")
     pytorch_baseline.generate_sources(build)
