@@ -131,6 +131,16 @@ def test_a_draw_goes_on_after_a_crash_and_counts_only_passes(peer, tmp_path):
     assert first == again != other
 
 
+@pytest.mark.parametrize(("each", "shares"), [(None, [4, 4]), (3, [3, 5]), (6, [6, 6])])
+def test_the_last_file_gives_what_the_others_do_not(peer, tmp_path, each, shares):
+    modules = ["test_first", "test_last"]
+    for module in modules:
+        (tmp_path / f"{module}.py").write_text(OWN_TESTS)
+    checks = draw(peer, tmp_path, tmp_path / "results").run(8, modules=modules, each=each)
+    passed = [check.name.partition(".")[0] for check in checks if check.status == "passed"]
+    assert [passed.count(module) for module in modules] == shares
+
+
 @pytest.mark.slow
 def test_a_draw_of_pytorchs_own_tests_passes_on_another_build(peer, store, tmp_path):
     upstream.unpack_tests(Tree("pytorch", SOURCE), store, tmp_path / "test")

@@ -23,10 +23,13 @@ from torchkiln.smoke import runner, upstream
 
 @click.command("upstream-tests")
 @click.option("--cases", type=click.IntRange(1), default=2000, help="How many must pass. Default: 2000.")
+@click.option("--each", type=click.IntRange(1), help="The fewest from each file. Default: an equal share.")
 @click.option("--seed", type=int, default=0, help="Chooses the cases. Default: 0.")
 @click.option("--may-fail", type=click.FloatRange(0, 100), default=1, metavar="PERCENT", help="Default: 1.")
 @takes_request
-def upstream_tests(request: Request, output: Output, cases: int, seed: int, may_fail: float) -> int:
+def upstream_tests(
+    request: Request, output: Output, cases: int, each: int | None, seed: int, may_fail: float
+) -> int:
     """Run a draw of PyTorch's own tests against the channel's PyTorch, on the CPU."""
     store, channel, progress = Store(request), Channel(request.channel_dir), Progress(output.progress)
     record, log = _only_pytorch(request, channel), store.cache.new_log("upstream-tests")
@@ -37,7 +40,7 @@ def upstream_tests(request: Request, output: Output, cases: int, seed: int, may_
             upstream.install(record, store, channel, scratch / "env")
         with progress.task("Run the tests"):
             draw = upstream.Draw(scratch / "env", scratch / "test", scratch, seed, log, progress.note)
-            checks = draw.run(cases, request.jobs or host.default_jobs())
+            checks = draw.run(cases, request.jobs or host.default_jobs(), each=each)
     for module, own in groupby(checks, lambda check: check.name.partition(".")[0]):
         output.say(f"{module}: {views.tally(list(own))}")
     verdict = upstream.verdict(checks, cases, may_fail)

@@ -29,6 +29,8 @@ EXPECTTEST = Source(
     8238,
 )
 CASE_SECONDS = 900
+# Two threads, so that parallel code runs. One that waits must not spin, since the files share the cores.
+_THREADS = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
 
 def install(record: BuildRecord, store: Store, channel: Channel, prefix: Path) -> None:
@@ -63,13 +65,17 @@ class Draw:
     log: Path
     on_line: Callable[[str], None] | None = None
 
-    def run(self, passes: int, jobs: int = 1, modules: Sequence[str] = MODULES) -> list[Check]:
-        """Cases are run in the seed's order until each file has its share of `passes`."""
-        share = math.ceil(passes / len(modules))
+    def run(
+        self, passes: int, jobs: int = 1, modules: Sequence[str] = MODULES, each: int | None = None
+    ) -> list[Check]:
+        """Cases run in the seed's order until a file has `each` passes. The last file gives the rest."""
+        share = each or math.ceil(passes / len(modules))
+        shares = [share] * (len(modules) - 1)
+        shares.append(max(share, passes - sum(shares)))
         with ThreadPoolExecutor(jobs) as pool:
-            results = list(pool.map(lambda module: self._run_module(module, share), modules))
+            results = list(pool.map(self._run_module, modules, shares))
         others = sum(check.status == "passed" for checks in results[:-1] for check in checks)
-        if passes - others > share:
+        if passes - others > shares[-1]:
             results[-1] = self._run_module(modules[-1], passes - others)
         return [check for checks in results for check in checks]
 
@@ -77,7 +83,7 @@ class Draw:
         results, programs = self.scratch / f"{module}.jsonl", self.prefix / "bin"
         arguments = [module, self.seed, passes, CASE_SECONDS, results]
         command = [programs / "python", upstream_driver.__file__, *arguments]
-        variables = {**process.base_environment(), "HOME": str(self.scratch), "OMP_NUM_THREADS": "2"}
+        variables = {**process.base_environment(), **_THREADS, "HOME": str(self.scratch)}
         variables["PATH"] = f"{programs}:{variables['PATH']}"
         while True:
             before = len(upstream_driver.read_results(results))

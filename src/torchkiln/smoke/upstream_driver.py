@@ -11,6 +11,7 @@ import importlib
 import json
 import random
 import sys
+import time
 import unittest
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,7 +65,9 @@ def main(module: str, seed: str, passes: str, seconds: str, results: str) -> Non
             print(case.id(), flush=True)
             print(json.dumps([case.id(), "failed", UNFINISHED]), file=sink)
             faulthandler.dump_traceback_later(int(seconds), exit=True)
+            started = time.monotonic()
             status, detail = _run(case)
+            print(f"{case.id()} {status} in {time.monotonic() - started:.1f} s. {detail}", flush=True)
             print(json.dumps([case.id(), status, detail]), file=sink)
             owed -= status == "passed"
 
