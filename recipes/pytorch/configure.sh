@@ -11,6 +11,8 @@ site=$PWD/prefix/lib/python$KILN_PYTHON_VERSION/site-packages
 # Upstream's version script demands it. With 1 the version gets no suffix.
 export PYTORCH_BUILD_NUMBER=1
 export CFLAGS=$KILN_CPU_FLAGS CXXFLAGS=$KILN_CPU_FLAGS
+# To link a program, the linker needs its libraries' libraries, and it looks for -rpath inside its sysroot.
+LDFLAGS+=" -Wl,-rpath-link,$PREFIX/lib"
 options=(
     -DCMAKE_BUILD_TYPE=Release
     -DCMAKE_INSTALL_PREFIX="$PWD/torch"

@@ -30,8 +30,8 @@ for dtype in (torch.float32, torch.float64):
 if os.uname().machine == "ppc64le":
     # Their squares overflow. We patch that for VSX alone.
     large = torch.complex(values, values.flip(0)).to(torch.complex64) * 1e20
-    for name in ("atan", "reciprocal"):
-        results[f"{name} of large pairs of float32"] = getattr(torch, name)(large)
+    results["reciprocal of large pairs of float32"] = large.reciprocal()
+    results["division of large pairs of float32"] = large / large.flip(0)
 torch.save((torch.backends.cpu.get_cpu_capability(), results), sys.argv[1])
 """
 _CAPABILITIES = {"vsx": ("VSX",), "avx2": ("AVX2", "AVX512"), "avx512": ("AVX512",)}
