@@ -65,6 +65,20 @@ def matmul(device: str) -> str:
     return f"4 types, largest error {max(errors):.1e}"
 
 
+@on_both("strided_matmul")
+def strided_matmul(device: str) -> str:
+    """A bf16 product goes into some columns of a matrix. The others hold a NaN that rounding would change."""
+    import numpy
+    import torch
+
+    left, right = (tensor(device, random(*shape)).bfloat16() for shape in ((35, 67), (67, 29)))
+    bits = torch.full((35, 40), -1, dtype=torch.int16, device=device)
+    product = torch.mm(left, right, out=bits.view(torch.bfloat16)[:, :29])
+    require(bool((bits[:, 29:] == -1).all()), "it wrote outside its result")
+    wanted = numpy.einsum("ij,jk", left.double().cpu().numpy(), right.double().cpu().numpy())
+    return f"error {error_of('the product', product.double(), wanted, 5e-2):.1e}, and nothing else changed"
+
+
 @on_both("dot")
 def dot(device: str) -> str:
     """A wrong guess at how BLAS returns a float or a complex number gives zero, or a crash."""

@@ -22,7 +22,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `python -m torchkiln.spack.directives`.
     # Of the scripts and patches, so that Spack builds again when one of them changes.
-    recipe_digest = "b3a8e09705853461"
+    recipe_digest = "227357637f5d89cf"
     cpu_features = {"ppc64le": ["vsx"], "x86_64": ["avx2", "avx512", "onednn"]}
     parts = {
         "2.6.0": [
@@ -74,6 +74,7 @@ class PyTorch(PythonRecipePackage):
         patch(PATCHES + "pytorch/2.6.0/0005-compile-complex-lerp-for-vsx.patch")
         patch(PATCHES + "pytorch/2.6.0/0006-use-the-toolkits-nvtx.patch")
         patch(PATCHES + "pytorch/2.6.0/0007-divide-complex-numbers-under-vsx-as-elsewhere.patch")
+        patch(PATCHES + "pytorch/2.6.0/0008-keep-bf16-products-inside-their-result.patch")
         resource(
             name="c88f6495da71", expand=False, destination=RESOURCES, placement="c88f6495da71",
             sha256="c88f6495da71e778c82c22995b547a92ceb41cc4016f9028df67106a24b9210d",
