@@ -48,7 +48,7 @@ def test_the_smoke_checks_pass_on_another_build(peer, tmp_path):
     expected = '{"cuda": null, "simd": "avx2"}'
     checks = runner.run_suite(peer, ["pytorch", "--expect", expected], tmp_path, tmp_path / "log")
     assert {check.name: check.detail for check in checks if check.status != "passed"} == {}
-    assert len(checks) == 15
+    assert len(checks) == 16
 
 
 def test_the_smoke_checks_notice_what_a_build_lacks(peer):

@@ -106,10 +106,10 @@ def _notes(choice: Choice) -> tuple[str, ...]:
             out.append("cuDNN (give NVIDIA's archive with --source cudnn=PATH)")
         if "attention" not in wanted:
             out.append("flash and memory-efficient attention (add --fused-attention)")
-    return (
-        f"This PyTorch leaves out: {', '.join(out)}.",
-        "The pytorch recipe has never run to its end, and its time is an estimate.",
-    )
+    notes = [f"This PyTorch leaves out: {', '.join(out)}."]
+    if choice.cell.cuda or choice.cell.arch != "ppc64le":
+        notes.append("The pytorch recipe has run to its end only for ppc64le without CUDA.")
+    return tuple(notes)
 
 
 # `all` brings it in where the cell has no other PyTorch.
