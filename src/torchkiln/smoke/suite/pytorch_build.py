@@ -32,6 +32,8 @@ if os.uname().machine == "ppc64le":
     large = torch.complex(values, values.flip(0)).to(torch.complex64) * 1e20
     results["reciprocal of large pairs of float32"] = large.reciprocal()
     results["division of large pairs of float32"] = large / large.flip(0)
+    # On larger ones glibc 2.17 fails too.
+    results["atan of large pairs of float32"] = (large / 1e10).atan()
 torch.save((torch.backends.cpu.get_cpu_capability(), results), sys.argv[1])
 """
 _CAPABILITIES = {"vsx": ("VSX",), "avx2": ("AVX2", "AVX512"), "avx512": ("AVX512",)}
