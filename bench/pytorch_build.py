@@ -15,12 +15,6 @@ from torchkiln.publish.channel import Channel
 from torchkiln.publish.record import BuildRecord
 from torchkiln.publish.selection import select
 
-OPTIONS = {"arch": "ppc64le", "gcc": "13", "cuda": "12.4", "gpu_arch": "7.0"}
-COLD = Target("PyTorch, cold, against upstream's build", 0.55)
-MEMORY = Target("peak memory of a PyTorch compile job", 4, unit=" GB")
-PATCHED = Target("a patch to one .cpp file of PyTorch, against the cold run", 10, unit="%")
-TARGETS = (COLD, MEMORY, PATCHED)
-
 # The name of a unit that was cut also holds those that it was cut from.
 _UNIT = re.compile(
     r"(compiled|failed|reused) (\S+?)\.unit-(?:\S+\.unit-)?(\S+): (\d+) files, (\S+) CPU \w+, (\d+) MiB"
@@ -81,39 +75,51 @@ def compiled_alone(units: list[Unit]) -> dict[str, float]:
     return {unit.output: unit.seconds for unit in units if unit.files == 1 and parts[unit.output] == 1}
 
 
-def report_cold(kiln: Kiln, record: BuildRecord) -> float:
-    """The result is the CPU seconds of a cold build."""
-    cache, name = kiln.request.cache_dir, f"pytorch-{record.cell.id}"
-    related = cache.glob(f"logs/*-{name.partition('-cuda')[0]}-*.log")
-    units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, record.figures["units"])
-    kiln("build", "--configure-only")
-    [build] = cache.glob(f"work/{name}/out/bld/*/work/build")
-    pytorch_baseline.generate_sources(build)
-    upstream, error = pytorch_baseline.estimate(build, compiled_alone(units), cache / "samples" / name)
-    shutil.rmtree(cache / "work" / name)
+class Benchmark:
+    """Of one cell. It takes hours. After an interruption, the build and the sample go on where they were."""
 
-    merged = sum(unit.seconds for unit in units)
-    shared = record.seconds["build_cpu"] - record.figures["compile_cpu_seconds"]
-    ratio = (merged + shared) / (upstream + shared)
-    COLD.report(
-        ratio,
-        f"± {ratio * error / (upstream + shared):.2f} (one standard error); compiling takes {merged:.0f} s "
-        f"against {upstream:.0f} ± {error:.0f} s, and the steps that both share {shared:.0f} s",
-    )
-    largest = max(units, key=lambda unit: unit.mib)
-    MEMORY.report(largest.mib * 2**20 / 1e9, largest.output)
-    return merged + shared
+    def __init__(self, what: str, **options: str) -> None:
+        self.options = {"arch": "ppc64le", "gcc": "13", **options}
+        self.cold = Target(f"{what}, cold, against upstream's build", 0.55)
+        self.memory = Target(f"peak memory of a compile job of {what}", 4, unit=" GB")
+        self.patched = Target(f"a patch to one .cpp file of {what}, against the cold run", 10, unit="%")
+        self.TARGETS = (self.cold, self.memory, self.patched)
+
+    def report_cold(self, kiln: Kiln, record: BuildRecord) -> float:
+        """The result is the CPU seconds of a cold build."""
+        cache, name = kiln.request.cache_dir, f"pytorch-{record.cell.id}"
+        related = cache.glob(f"logs/*-{re.split('-cpu|-cuda', name)[0]}-*.log")
+        units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, record.figures["units"])
+        kiln("build", "--configure-only")
+        [build] = cache.glob(f"work/{name}/out/bld/*/work/build")
+        pytorch_baseline.generate_sources(build)
+        upstream, error = pytorch_baseline.estimate(build, compiled_alone(units), cache / "samples" / name)
+        shutil.rmtree(cache / "work" / name)
+
+        merged = sum(unit.seconds for unit in units)
+        shared = record.seconds["build_cpu"] - record.figures["compile_cpu_seconds"]
+        ratio = (merged + shared) / (upstream + shared)
+        self.cold.report(
+            ratio,
+            f"± {ratio * error / (upstream + shared):.2f} (one standard error); compiling takes "
+            f"{merged:.0f} s against {upstream:.0f} ± {error:.0f} s, and the shared steps {shared:.0f} s",
+        )
+        largest = max(units, key=lambda unit: unit.mib)
+        self.memory.report(largest.mib * 2**20 / 1e9, largest.output)
+        return merged + shared
+
+    def run(self, scratch: Path, channel: Path) -> None:
+        kiln = Kiln(channel, ("pytorch",), self.options)
+        kiln("build")
+        [[record]] = select(kiln.request, Channel(channel), staged=False).values()
+        cold = self.report_cold(kiln, record)
+
+        (patch := scratch / "9999-bench.patch").write_text(_PATCH % scratch.name, encoding="utf-8")
+        second = replace(kiln, channel=shutil.copytree(channel, scratch / "channel"))
+        patched, stages = second("build", BENCH_PATCHED="pytorch", BENCH_PATCH=os.fspath(patch))
+        cold += patched.seconds - stages["engine"]
+        self.patched.report(100 * patched.seconds / cold, f"of {cold:.0f} s; {profile(stages)}")
 
 
-def run(scratch: Path, channel: Path) -> None:
-    """It takes hours. After an interruption, the build and the sample go on where they were."""
-    kiln = Kiln(channel, ("pytorch",), OPTIONS)
-    kiln("build")
-    [[record]] = select(kiln.request, Channel(channel), staged=False).values()
-    cold = report_cold(kiln, record)
-
-    (patch := scratch / "9999-bench.patch").write_text(_PATCH % scratch.name, encoding="utf-8")
-    second = replace(kiln, channel=shutil.copytree(channel, scratch / "channel"))
-    patched, stages = second("build", BENCH_PATCHED="pytorch", BENCH_PATCH=os.fspath(patch))
-    cold += patched.seconds - stages["engine"]
-    PATCHED.report(100 * patched.seconds / cold, f"of {cold:.0f} s; {profile(stages)}")
+WITHOUT_CUDA = Benchmark("PyTorch without CUDA", cuda="none")
+WITH_CUDA = Benchmark("PyTorch with CUDA", cuda="12.4", gpu_arch="7.0")

@@ -13,13 +13,20 @@ import cpu_adam
 import cross_compile
 import deepspeed_build
 import pytorch_build
+import pytorch_speed
 import vsx
 from harness import HERE
 
 from torchkiln.config import Request
 
 SHORT = {"cpu-adam": cpu_adam, "vsx": vsx}
-LONG = {"deepspeed": deepspeed_build, "cross": cross_compile, "pytorch": pytorch_build}
+LONG = {
+    "deepspeed": deepspeed_build,
+    "cross": cross_compile,
+    "pytorch": pytorch_build.WITHOUT_CUDA,
+    "pytorch-cuda": pytorch_build.WITH_CUDA,
+    "pytorch-speed": pytorch_speed,
+}
 NAMES = (*SHORT, "explain", *LONG)
 
 
@@ -33,12 +40,12 @@ def main() -> None:
         parser.error(f"unknown benchmark: {', '.join(sorted(unknown))}")
     names = NAMES if "all" in options.names else options.names or (*SHORT, "explain")
     (cache / "tmp").mkdir(parents=True, exist_ok=True)
-    for name, module in (SHORT | LONG).items():
+    for name, benchmark in (SHORT | LONG).items():
         if name in names:
             with tempfile.TemporaryDirectory(dir=cache / "tmp") as scratch:
-                module.run(Path(scratch), options.channel_dir.absolute())
+                benchmark.run(Path(scratch), options.channel_dir.absolute())
         else:
-            for target in module.TARGETS:
+            for target in benchmark.TARGETS:
                 target.skip(f"nox -s bench -- {name}")
     if "explain" in names:
         subprocess.run([sys.executable, HERE / "explain.py"], check=True)
