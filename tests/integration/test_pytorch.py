@@ -150,9 +150,17 @@ def test_a_draw_of_pytorchs_own_tests_passes_on_another_build(peer, store, tmp_p
 
 
 @pytest.mark.slow
-def test_a_cell_gets_through_configuring_and_the_feature_check(kiln):
-    log = Path(kiln("build", "pytorch", "--arch", "ppc64le", "--configure-only")["log"])
-    assert (
-        "PyTorch is configured with abi, blas, cblas-dot, lapack, openmp, numpy, gloo, libuv, vsx"
-        in log.read_text()
-    )
+@pytest.mark.parametrize(
+    ("cell", "features"),
+    [
+        ("--arch ppc64le", "vsx"),
+        (
+            "--arch x86_64 --gcc 12 --cuda 12.4 --gpu-arch 9.0 --fused-attention",
+            "avx2, avx512, onednn, cuda, cudnn, nccl, attention",
+        ),
+    ],
+)
+def test_a_cell_gets_through_configuring_and_the_feature_check(kiln, cell, features):
+    log = Path(kiln("build", "pytorch", *cell.split(), "--configure-only")["log"])
+    common = "abi, blas, cblas-dot, lapack, openmp, numpy, gloo, libuv"
+    assert f"PyTorch is configured with {common}, {features}" in log.read_text()

@@ -26,7 +26,14 @@ _MATH_LIBRARIES = (
     "libcusparse-dev",
     "cuda-profiler-api",
 )
-_FOR_PYTORCH = ("libcufft-dev", "cuda-nvrtc-dev", "cuda-nvtx-dev", "cuda-cupti-dev", "cuda-nvml-dev")
+_FOR_PYTORCH = (
+    "libcufft-dev",
+    "cuda-nvrtc-dev",
+    "cuda-nvtx-dev",
+    "cuda-cupti-dev",
+    "cuda-nvml-dev",
+    "cuda-driver-dev",
+)
 _PROFILE = """\
 TOP = $(_HERE_)/..
 NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
