@@ -19,6 +19,8 @@ from source_facts import Facts, read_facts
 _LIMIT = 420_000
 _KERNEL_LIMIT = 200_000
 _SMALLEST_AREA = 24
+# Each of their files is a few lines, which instantiate kernels that take minutes and gigabytes.
+_NEVER_MERGED = ("flash_attn/kernels", "mem_eff_attention/kernels")
 _WRAPPER = re.compile(r'#include "(/[^"]+)"\s*')
 _NO_EFFECT = re.compile(r"-W(?![lpa],).*|-DTORCH_ASSERT_\w+")
 
@@ -82,7 +84,8 @@ def group(entries: list[Entry], facts: dict[Path, Facts]) -> list[list[Entry]]:
     for entry in entries:
         known, target = facts[entry.source], entry.kind[0]
         large = (folder for folder in entry.source.parents if counts[entry.kind, folder] >= _SMALLEST_AREA)
-        area = (entry.output,) if known.alone else (entry.kind, next(large, None))
+        alone = known.alone or any(map(entry.source.parent.match, _NEVER_MERGED))
+        area = (entry.output,) if alone else (entry.kind, next(large, None))
         kernel = entry.source.suffix == ".cu" or any("CPU_CAPABILITY=" in flag for flag in entry.kind)
         limit = _KERNEL_LIMIT if kernel else _LIMIT
         # A unit is linked in the place of its first file, so this keeps registrations in their order.

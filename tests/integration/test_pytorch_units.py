@@ -81,6 +81,21 @@ def test_the_merged_program_does_what_the_plain_one_does(project, tmp_path):
     assert sum(map(bool, units.values())) <= 4 < len(units)
 
 
+@pytest.mark.parametrize(
+    ("folder", "units"), [("flash_attn/kernels", 2), ("mem_eff_attention/kernels", 2), ("other/kernels", 1)]
+)
+def test_the_attention_kernels_are_compiled_apart(project, tmp_path, folder, units):
+    (tmp_path / folder).mkdir(parents=True)
+    for name in "ab":
+        (tmp_path / folder / f"{name}.cpp").write_text(f"int {name}() {{ return 0; }}\n")
+    lines = (tmp_path / "CMakeLists.txt").read_text().splitlines()[:-1]
+    library = f"add_library(torch_cuda {folder}/a.cpp {folder}/b.cpp)"
+    (tmp_path / "CMakeLists.txt").write_text("\n".join([*lines, library]))
+    assert project("cmake", "..").returncode == 0
+    assert merge(project, tmp_path).returncode == 0
+    assert sum(map(bool, json.loads((tmp_path / "build/units.json").read_text()).values())) == units
+
+
 def test_a_listed_break_saves_the_failed_try_and_a_change_is_rebuilt(project, tmp_path):
     assert "failed" not in merge(project, tmp_path, "f.cpp  # unguarded.h\n").stdout
     (tmp_path / "unguarded.h").write_text("struct Twice { int n = 5; };\n")
@@ -89,12 +104,13 @@ def test_a_listed_break_saves_the_failed_try_and_a_change_is_rebuilt(project, tm
 
 
 def test_the_log_says_which_units_the_compiler_cache_held(project, tmp_path):
-    merge(project, tmp_path, "f.cpp\n")
-    project("ninja", "clean")
+    for step in (merge(project, tmp_path, "f.cpp\n"), project("ninja", "clean")):
+        assert step.returncode == 0, step.stdout + step.stderr
     (tmp_path / "steered.h").write_text(SOURCES["steered.h"] + f'static const char* here = "{uuid.uuid4()}";')
-    said = re.findall(r"^(compiled|reused) \S+\.unit-(\w+)-", project("ninja").stdout, re.M)
-    assert {unit for word, unit in said if word == "compiled"} == {"a", "d"}
-    assert {unit for word, unit in said if word == "reused"} >= {"b", "f"}
+    log = project("ninja").stdout
+    said = re.findall(r"^(compiled|reused) \S+\.unit-(\w+)-", log, re.M)
+    assert {unit for word, unit in said if word == "compiled"} == {"a", "d"}, log
+    assert {unit for word, unit in said if word == "reused"} >= {"b", "f"}, log
 
 
 def test_a_real_error_still_fails_the_build(project, tmp_path):
