@@ -53,20 +53,25 @@ def dearest_compiles(logs: Iterable[Path]) -> dict[Unit, Unit]:
     return {unit: unit for unit in sorted(compiled, key=lambda unit: unit.seconds)}
 
 
-def cold_units(logs: list[Path], related: Iterable[Path], objects: int) -> list[Unit]:
-    """The units of the last whole run, each at the highest cost at which any run compiled it.
+def cold_units(logs: list[Path], related: Iterable[Path], seconds: float) -> list[Unit]:
+    """The units of the run whose compiles took `seconds`, each at the most that it cost in any run.
 
-    `related` are the logs of cells that may have left a unit in the compiler cache.
+    `related` are the logs of cells that may have left a unit in the compiler cache. So may another target.
     """
-    runs = map(units_in, reversed(logs))
-    whole = next((run for run in runs if len({unit.output for unit in run}) == objects), None)
+    runs = filter(None, map(units_in, reversed(logs)))
+    # The log rounds each unit to a tenth of a second.
+    fits = (run for run in runs if abs(sum(unit.seconds for unit in run) - seconds) <= 0.5 + len(run) / 20)
+    whole = next(fits, None)
     dearest = dearest_compiles(related) | dearest_compiles(logs)
-    if whole is None or not dearest.keys() >= set(whole):
+    by_name = {unit.name: unit for unit in dearest.values()}
+    if whole is None or not all(unit.name in by_name for unit in whole):
         raise SystemExit(
             "error: the cache's logs do not show each unit being compiled. "
             "Run again with a new --channel-dir, and with CCACHE_NAMESPACE set to a new word."
         )
-    return [dearest[unit] for unit in dict.fromkeys(whole)]
+    return [
+        dearest.get(unit) or replace(by_name[unit.name], output=unit.output) for unit in dict.fromkeys(whole)
+    ]
 
 
 def compiled_alone(units: list[Unit]) -> dict[str, float]:
@@ -89,7 +94,8 @@ class Benchmark:
         """The result is the CPU seconds of a cold build."""
         cache, name = kiln.request.cache_dir, f"pytorch-{record.cell.id}"
         related = cache.glob(f"logs/*-{re.split('-cpu|-cuda', name)[0]}-*.log")
-        units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, record.figures["units"])
+        compiling = record.figures["compile_cpu_seconds"]
+        units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, compiling)
         kiln("build", "--configure-only")
         [build] = cache.glob(f"work/{name}/out/bld/*/work/build")
         pytorch_baseline.generate_sources(build)
@@ -97,7 +103,7 @@ class Benchmark:
         shutil.rmtree(cache / "work" / name)
 
         merged = sum(unit.seconds for unit in units)
-        shared = record.seconds["build_cpu"] - record.figures["compile_cpu_seconds"]
+        shared = record.seconds["build_cpu"] - compiling
         ratio = (merged + shared) / (upstream + shared)
         self.cold.report(
             ratio,
