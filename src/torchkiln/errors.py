@@ -8,13 +8,17 @@ from torchkiln.checks import Check
 
 
 class KilnError(Exception):
-    """A build or a check failed. `log` holds all that the program at fault printed, if that was kept."""
+    """A build or a check failed. `log` holds all that the program at fault printed, if that was kept.
+
+    The bytes before `log_start` are from steps that ended well.
+    """
 
     exit_status = 1
 
-    def __init__(self, message: str, log: Path | None = None) -> None:
+    def __init__(self, message: str, log: Path | None = None, log_start: int = 0) -> None:
         super().__init__(f"{message}\nLog: {log}" if log else message)
         self.log = log
+        self.log_start = log_start
 
 
 class RefusedError(KilnError):
@@ -43,9 +47,9 @@ class CommandError(KilnError):
 class ChecksFailedError(KilnError):
     """An audit or a smoke test found something wrong."""
 
-    def __init__(self, title: str, failed: list[Check], log: Path | None = None) -> None:
+    def __init__(self, title: str, failed: list[Check], log: Path | None = None, log_start: int = 0) -> None:
         lines = [f"{title}:", *(f"  {check.name}: {check.detail}" for check in failed)]
-        super().__init__("\n".join(lines), log)
+        super().__init__("\n".join(lines), log, log_start)
         self.failed = failed
 
 

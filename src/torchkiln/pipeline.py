@@ -155,16 +155,22 @@ class Run:
                 cuobjdump=package.toolchain.install(self.store).cuobjdump if package.toolchain else None,
                 scratch=scratch,
             )
-        return self._judge(record.model_copy(update={"audit": checks}), "audit", checks, started, None)
+        return self._judge(record.model_copy(update={"audit": checks}), "audit", checks, started)
 
     def _smoke(self, job: Job, record: BuildRecord, prefix: Path, log: Path) -> BuildRecord:
-        started = time.monotonic()
+        started, log_start = time.monotonic(), log.stat().st_size if log.exists() else 0
         with self.progress.task(_title("Smoke test", job)):
             record = runner.smoke_test(record, prefix, self.store, log, on_line=self.progress.note)
-        return self._judge(record, "smoke", record.smoke, started, log)
+        return self._judge(record, "smoke", record.smoke, started, log, log_start)
 
     def _judge(
-        self, record: BuildRecord, stage: str, checks: list[Check], started: float, log: Path | None
+        self,
+        record: BuildRecord,
+        stage: str,
+        checks: list[Check],
+        started: float,
+        log: Path | None = None,
+        log_start: int = 0,
     ) -> BuildRecord:
         record = record.model_copy(
             update={"seconds": {**record.seconds, stage: round(time.monotonic() - started)}}
@@ -172,6 +178,6 @@ class Run:
         self.channel.update(record)
         if failed := failures(checks):
             raise ChecksFailedError(
-                f"{record.path} failed its {stage} checks and stays in staging", failed, log
+                f"{record.path} failed its {stage} checks and stays in staging", failed, log, log_start
             )
         return record

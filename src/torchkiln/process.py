@@ -5,25 +5,20 @@ import os
 import re
 import shlex
 import subprocess
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
 from torchkiln.errors import CommandError
+from torchkiln.first_error import FirstError
 
 Command = Sequence[str | Path]
 
 # The shell and its utilities are all that a child takes from the system.
 SYSTEM_PATH = "/usr/bin:/bin"
 
-_TAIL_LINES = 8
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_ERROR = re.compile(
-    r"\berror(?: #?[\w-]+)?\s*:|\bfatal\s+:|undefined reference|cannot find -l|CMake Error"
-    r"|\b\w+(?:Error|Exception): |command not found|No space left on device|Killed signal"
-)
 
 
 def inherited(*names: str) -> dict[str, str]:
@@ -64,30 +59,22 @@ def run(
 ) -> None:
     """Run a command, appending its output to `log`. A failure is raised with the first real error."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    shown: list[str] = []
-    more = 0
-    tail: deque[str] = deque(maxlen=_TAIL_LINES)
-    with log.open("a", encoding="utf-8", buffering=1) as sink:
-        sink.write(f"$ {shlex.join(map(str, command))}\n")
+    with log.open("ab", buffering=0) as sink:
+        first = FirstError(sink.tell())
+        sink.write(f"$ {shlex.join(map(str, command))}\n".encode(errors="replace"))
         with _child(command, env, cwd, stderr=subprocess.STDOUT) as child:
             for raw in child.stdout or ():
                 line = _COLOUR.sub("", raw).rstrip()
-                sink.write(line + "\n")
-                if more:
-                    shown.append(line)
-                    more -= 1
-                elif not shown and line.startswith("Error: "):
-                    # The recipe engine's own: the line before says what it was doing, the rest why.
-                    shown, more = [*list(tail)[-1:], line], _TAIL_LINES
-                elif not shown and _ERROR.search(line):
-                    shown = [line]
-                tail.append(line)
+                first.read(line, sink.tell())
+                sink.write(f"{line}\n".encode())
                 if on_line:
                     on_line(line)
             child.wait()
     if child.returncode:
-        lines = "".join(f"\n  {line[:500]}" for line in shown or tail)
-        raise CommandError(f"{_title(command)} exited with status {child.returncode}:{lines}", log)
+        lines = "".join(f"\n  {line[:500]}" for line in first.lines)
+        raise CommandError(
+            f"{_title(command)} exited with status {child.returncode}:{lines}", log, first.start
+        )
 
 
 def end_orphans(home: Path) -> None:

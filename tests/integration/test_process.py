@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from torchkiln import process
+from torchkiln.diagnose.explain import explain_file
 from torchkiln.errors import CommandError
 from torchkiln.files import write_launcher
 
@@ -57,3 +58,46 @@ def test_what_a_killed_run_left_running_is_ended_and_nothing_else(tmp_path):
         assert orphan.wait(10) == -9
         assert visitor.poll() is None
         visitor.kill()
+
+
+TRIAL = 'execute_process(COMMAND sh -c "echo ModuleNotFoundError: No module named trial >&2")\n'
+
+
+def failure_of(store, tmp_path, project, afterwards="true"):
+    tools = store.install(store.tools("cmake", "cmake 3.31.*", "ninja")) / "bin"
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.20)\nproject(p NONE)\n{project}"
+    )
+    script = f"cmake -G Ninja -B build && ninja -C build && {afterwards}"
+    with pytest.raises(CommandError) as caught:
+        process.run(
+            ["sh", "-c", script], tmp_path / "log", cwd=tmp_path, env={"PATH": f"{tools}:/usr/bin:/bin"}
+        )
+    return caught.value
+
+
+def test_a_trial_that_failed_is_not_blamed_for_a_later_step(store, tmp_path):
+    error = failure_of(store, tmp_path, f"{TRIAL}add_custom_target(t ALL COMMAND no-such-ar)")
+    assert "no-such-ar: " in str(error)
+    assert "ModuleNotFoundError" not in str(error)
+    assert [finding.kind for finding in explain_file(error.log)] == ["module-missing"]
+    assert explain_file(error.log, error.log_start) == []
+
+
+def test_an_error_in_a_step_that_ended_well_is_not_blamed(store, tmp_path):
+    steps = (
+        "add_custom_target(a COMMAND echo cut: error: again)\nadd_custom_target(b ALL COMMAND true DEPENDS a)"
+    )
+    error = failure_of(store, tmp_path, steps, afterwards="echo 'OSError: the real one' && false")
+    assert str(error).splitlines()[1:-1] == ["  OSError: the real one"]
+
+
+def test_an_error_of_cmake_is_shown_with_its_reason(store, tmp_path):
+    assert "the reason" in str(failure_of(store, tmp_path, 'message(FATAL_ERROR "the reason")'))
+
+
+def test_an_earlier_command_in_the_log_is_not_blamed(tmp_path):
+    process.run(["echo", "naïve"], tmp_path / "log")
+    with pytest.raises(CommandError) as caught:
+        process.run(["false"], tmp_path / "log")
+    assert (tmp_path / "log").read_bytes()[caught.value.log_start :] == b"$ false\n"

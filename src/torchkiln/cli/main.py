@@ -52,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
     output = Output(as_json="--json" in arguments)
     message = redact(str(failure))
     output.progress.print(f"error: {message}")
-    findings = explain_file(failure.log) if failure.log and failure.log.is_file() else []
+    findings = explain_file(failure.log, failure.log_start) if failure.log and failure.log.is_file() else []
     for line in finding_lines(findings):
         output.progress.print(line)
     nearest = failure.nearest if isinstance(failure, RefusedError) else None

@@ -21,9 +21,12 @@ _templates = jinja2.Environment(undefined=jinja2.StrictUndefined)
 _templates.filters.update(facts.FILTERS)
 
 
-def explain_file(path: Path) -> list[Finding]:
+def explain_file(path: Path, start: int = 0) -> list[Finding]:
     try:
         with path.open("rb") as log:
+            # A named pipe cannot seek at all.
+            if start:
+                log.seek(start)
             return explain_stream(log)
     except OSError as error:
         raise RefusedError(f"Cannot read {path}: {error.strerror}.") from error
