@@ -1,7 +1,9 @@
 """The PyTorch recipe's patches, audit and tests, on the real source and on conda-forge's build of it."""
 
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,6 +33,18 @@ def peer(store):
     )
 
 
+def run_check(python, name, *folders):
+    """One smoke check, as for a cell with CUDA."""
+    code = f"""
+import json
+from torchkiln.smoke.suite import harness, pytorch_build
+[case] = (case for case in harness.CASES if case.name == "pytorch.{name}")
+print(json.dumps(harness.run_case(case, harness.Context(None, dict(cuda="12.4", gpu_archs=["7.0"])))))
+"""
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [resources.PACKAGE.parent, *folders]))}
+    return json.loads(subprocess.check_output([python, "-c", code], env=variables))
+
+
 def test_the_patches_apply_without_fuzz(store, tmp_path):
     patches = resources.patches_for("pytorch", "2.6.0")
     files = {line[6:] for patch in patches for line in patch.read_text().splitlines() if line[:6] == "+++ b/"}
@@ -47,19 +61,30 @@ def test_the_patches_apply_without_fuzz(store, tmp_path):
 def test_the_smoke_checks_pass_on_another_build(peer, tmp_path):
     expected = '{"cuda": null, "simd": "avx2"}'
     checks = runner.run_suite(peer, ["pytorch", "--expect", expected], tmp_path, tmp_path / "log")
-    assert {check.name: check.detail for check in checks if check.status != "passed"} == {}
-    assert len(checks) == 16
+    assert {check.name: check.detail for check in checks if check.status != "passed"} == {
+        "pytorch.cuda_solvers": "this PyTorch has no CUDA"
+    }
+    assert len(checks) == 17
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "detail"),
+    [("0", "passed", "loads with all its symbols"), ("absent()", "failed", "undefined symbol: absent")],
+)
+def test_the_smoke_checks_load_the_library_that_only_a_gpu_would(toolchains, tmp_path, body, status, detail):
+    (library := tmp_path / "torch/lib/libtorch_cuda_linalg.so").parent.mkdir(parents=True)
+    (tmp_path / "torch/__init__.py").write_text("class version:\n    cuda = '12.4'\n")
+    source = f"int absent(void); int solve(void) {{ return {body}; }}"
+    command = [toolchains().cc, "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    result = run_check(sys.executable, "cuda_solvers", tmp_path)
+    assert result["status"] == status
+    assert result["detail"].endswith(detail)
 
 
 def test_the_smoke_checks_notice_what_a_build_lacks(peer):
-    code = """
-from torchkiln.smoke.suite import harness, pytorch_build
-context = harness.Context(None, {"cuda": "12.4", "gpu_archs": ["7.0"]})
-print(harness.run_case(harness.CASES[0], context)["detail"])
-"""
-    variables = {**os.environ, "PYTHONPATH": str(resources.PACKAGE.parent)}
-    said = subprocess.run([peer / "bin/python", "-c", code], env=variables, capture_output=True, text=True)
-    assert said.stdout.strip() == "PyTorch 2.6.0 lacks CUDA 12.4, NCCL, code for 7.0", said.stderr
+    result = run_check(peer / "bin/python", "build")
+    assert result["detail"] == "PyTorch 2.6.0 lacks CUDA 12.4, NCCL, code for 7.0"
 
 
 def test_the_audit_reads_features_from_the_libraries(peer):

@@ -64,6 +64,22 @@ def build(context: Context) -> str:
     return f"PyTorch {torch.__version__} has {', '.join(present)}"
 
 
+@check("cuda_solvers")
+def cuda_solvers(context: Context) -> str:
+    """PyTorch opens this library at its first use on a GPU, so importing shows no symbol that it lacks."""
+    import torch
+
+    if not torch.version.cuda:
+        raise Skip("this PyTorch has no CUDA")
+    library = Path(torch.__file__).parent / "lib/libtorch_cuda_linalg.so"
+    # Apart, so that gpu_linalg still has PyTorch find it.
+    command = [sys.executable, "-c", "import ctypes, sys, torch; ctypes.CDLL(sys.argv[1])", str(library)]
+    loading = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    reason = loading.stderr.strip().rpartition("\n")[2] or f"status {loading.returncode}"
+    require(loading.returncode == 0, f"{library.name} does not load: {reason}")
+    return f"{library.name} loads with all its symbols"
+
+
 @check("extension_files")
 def extension_files(context: Context) -> str:
     import torch
