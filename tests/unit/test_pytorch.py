@@ -60,6 +60,20 @@ def test_the_plan_says_what_is_left_out_until_it_is_switched_on():
 
 
 @pytest.mark.parametrize(
+    ("cell", "finished"),
+    [
+        ("ppc64le", True),
+        ("ppc64le --cuda 12.4", True),
+        ("ppc64le --cuda 11.8", False),
+        ("x86_64 --cuda 12.4", False),
+    ],
+)
+def test_the_plan_warns_of_a_cell_that_was_never_finished(cell, finished):
+    notes = PRODUCTS["pytorch"].notes(choose(request_of(f"pytorch --arch {cell}")))
+    assert any("has run to its end only" in note for note in notes) != finished
+
+
+@pytest.mark.parametrize(
     ("packages", "reason"), [("pytorch", "needs --cuda"), ("deepspeed", "not asked for")]
 )
 def test_fused_attention_is_refused_where_it_would_do_nothing(packages, reason):

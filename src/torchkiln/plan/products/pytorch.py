@@ -107,8 +107,8 @@ def _notes(choice: Choice) -> tuple[str, ...]:
         if "attention" not in wanted:
             out.append("flash and memory-efficient attention (add --fused-attention)")
     notes = [f"This PyTorch leaves out: {', '.join(out)}."]
-    if choice.cell.cuda or choice.cell.arch != "ppc64le":
-        notes.append("The pytorch recipe has run to its end only for ppc64le without CUDA.")
+    if choice.cell.arch != "ppc64le" or choice.cell.cuda not in (None, "12.4"):
+        notes.append("The pytorch recipe has run to its end only for ppc64le, with CUDA 12.4 or none.")
     return tuple(notes)
 
 
