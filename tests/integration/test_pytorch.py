@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from torchkiln.fetch.trees import Tree
 from torchkiln.plan.choice import choose
 from torchkiln.plan.planner import make_plan
 from torchkiln.plan.products.pytorch_table import RELEASES
+from torchkiln.plan.recipe import name_of
 from torchkiln.publish.channel import Channel
 from torchkiln.publish.shelf import Shelf
 from torchkiln.smoke import runner, upstream
@@ -122,6 +124,29 @@ def test_our_own_pytorch_comes_before_a_ready_one_while_it_is_up_to_date(store, 
     )
     _, reused = planned("deepspeed")
     assert (reused.origin, reused.build) == ("channel", own.build)
+
+
+@pytest.fixture(scope="module")
+def x86_stack(store, tmp_path_factory):
+    """The jobs of the x86_64 cell with CUDA, by package. Nothing is built."""
+    request = Request(packages=("pytorch", "deepspeed"), arch="x86_64", gcc="12", cuda="12.4", gpu_arch="9.0")
+    plan = make_plan(choose(request), store, Channel(tmp_path_factory.mktemp("empty")))
+    return {job.package.name: job for job in plan.jobs}
+
+
+def test_pytorch_declares_the_openmp_runtime_that_it_is_linked_beside(x86_stack):
+    job = x86_stack["pytorch"]
+    (mutex,) = (package for package in job.environment if package.name == "_openmp_mutex")
+    assert set(map(name_of, mutex.entry["depends"])) <= set(map(name_of, job.result.entry["depends"]))
+
+
+def test_the_stack_solves_beside_conda_forges_transformers_and_accelerate(store, x86_stack):
+    own = [job.result for job in x86_stack.values()]
+    specs = [*(package.pin for package in own), "transformers >=4.48", "accelerate >=1.3"]
+    solved = store.solve(specs, replace(x86_stack["pytorch"].platform, glibc="2.28"), own)
+    assert [package.pin for package in solved if package.name in ("pytorch", "libtorch")] == [
+        x86_stack["pytorch"].result.pin
+    ]
 
 
 OWN_TESTS = """

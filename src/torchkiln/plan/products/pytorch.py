@@ -19,6 +19,10 @@ from torchkiln.plan.products.pytorch_table import CPU_FEATURES, RELEASES, SECOND
 from torchkiln.plan.recipe import name_of
 
 _FOR_EACH_GPU = ("cuda", "attention")
+# conda-forge keeps OpenBLAS's headers in a package of their own, and builds it with two kinds of threads.
+_FORGE_BLAS = ["libopenblas * openmp_*", "openblas"]
+# That OpenBLAS brings LLVM's runtime, and PyTorch then links it by its own name, libomp.so.
+_FORGE_OPENMP = ["llvm-openmp"]
 _DISK_BYTES = {False: 5 * 10**9, True: 8 * 10**9}
 
 
@@ -63,12 +67,11 @@ def pytorch(store: Store, choice: Choice) -> Package:
     release, parts = RELEASES[cell.torch], _parts(choice)
     package = compiled(store, choice, "pytorch", cell.torch, math_libraries=True)
     debs = [part for part in parts if part.path.endswith(".deb")]
-    # conda-forge keeps OpenBLAS's headers in a package of their own, and builds it with two kinds of threads.
-    blas = ["libopenblas"] if base_power.serves(cell) else ["libopenblas * openmp_*", "openblas"]
+    blas, openmp = (["libopenblas"], []) if base_power.serves(cell) else (_FORGE_BLAS, _FORGE_OPENMP)
     context = {
         "blas": blas,
         "cuda_libraries": base_cuda.pytorch_libraries(choice),
-        "dependencies": list(release.run),
+        "dependencies": [*openmp, *release.run],
     }
     variables = {
         "PYTORCH_BUILD_VERSION": cell.torch,
