@@ -26,6 +26,20 @@ def test_on_a_terminal_each_task_leaves_its_time(monkeypatch):
     assert "Two: done in 0 s" in run(terminal=True)
 
 
+def test_files_from_the_compiler_cache_shorten_the_time_left(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen = io.StringIO()
+    progress = Progress(Console(file=screen, force_terminal=True), {"One": 6000, "Two": 600})
+    with progress.task("One"):
+        progress.note("200 C++ and CUDA files in 3 units")
+        progress.note("reused a.o: 150 files, 0.1 CPU seconds, 9 MiB")
+        progress.note("compiled b.o: 40 files, 60.0 CPU seconds, 900 MiB")
+    assert "One (about 35 min left)" in screen.getvalue()
+    with progress.task("Two"):
+        pass
+    assert "Two (about 10 min left)" in screen.getvalue()
+
+
 @pytest.mark.parametrize(("seconds", "text"), [(59.4, "59 s"), (59.6, "1 min 00 s"), (7380, "2 h 03 min")])
 def test_durations(seconds, text):
     assert duration(seconds) == text
