@@ -173,12 +173,22 @@ def test_a_draw_goes_on_after_a_crash_and_counts_only_passes(peer, tmp_path):
     assert others == {"crash": "failed", "wrong": "failed", "skip": "skipped"}
     assert all(check.name.startswith("test_own.") for check in checks)
     assert "1 != 2" in next(check.detail for check in checks if check.name.endswith("wrong"))
+    (crash,) = (check for check in checks if check.name.endswith("crash"))
+    assert crash.detail == "it crashed: python exited with status 3"
     assert upstream.verdict(checks, 7, 100).status == "failed"
     assert upstream.verdict(checks, 6, 24).status == "failed"
     assert upstream.verdict(checks, 6, 25).status == "passed"
     runs = [draw(peer, tmp_path, tmp_path / name, seed) for name, seed in (("a", 1), ("b", 1), ("c", 2))]
     first, again, other = (run.run(3, modules=["test_own"]) for run in runs)
     assert first == again != other
+
+
+def test_a_case_that_hangs_is_not_called_a_crash(peer, tmp_path, monkeypatch):
+    monkeypatch.setattr(upstream, "CASE_SECONDS", 1)
+    hanging = "import time, unittest\nclass Own(unittest.TestCase):\n    def test(self): time.sleep(600)\n"
+    (tmp_path / "test_own.py").write_text(hanging)
+    (check,) = draw(peer, tmp_path, tmp_path / "results").run(1, modules=["test_own"])
+    assert (check.status, check.detail) == ("failed", "it ran past the limit of 1 s")
 
 
 @pytest.mark.parametrize(("each", "shares"), [(None, [4, 4]), (3, [3, 5]), (6, [6, 6])])

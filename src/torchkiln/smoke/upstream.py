@@ -1,6 +1,8 @@
 """Runs a seeded draw of PyTorch's own tests in an environment."""
 
+import json
 import math
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from torchkiln.errors import CommandError
 from torchkiln.fetch.sources import Source
 from torchkiln.fetch.store import Store
 from torchkiln.fetch.trees import Tree
+from torchkiln.progress import duration
 from torchkiln.publish.channel import Channel
 from torchkiln.publish.record import BuildRecord
 from torchkiln.smoke import upstream_driver
@@ -87,21 +90,41 @@ class Draw:
         variables["PATH"] = f"{programs}:{variables['PATH']}"
         while True:
             before = len(upstream_driver.read_results(results))
-            try:
-                process.run(
-                    list(map(str, command)), self.log, env=variables, cwd=self.tests, on_line=self.on_line
-                )
+            if not (ending := self._attempt(list(map(str, command)), variables)):
                 break
-            except CommandError:
-                # A case that took the interpreter with it has its line. Anything else would only repeat.
-                if len(upstream_driver.read_results(results)) == before:
-                    raise
+            error, cause = ending
+            # A case that took the interpreter with it has its line. Anything else would only repeat.
+            cases = upstream_driver.read_results(results)
+            if len(cases) == before:
+                raise error
+            *_, (name, (_, detail)) = cases.items()
+            if detail == upstream_driver.UNFINISHED:
+                with results.open("a", encoding="utf-8") as sink:
+                    print(json.dumps([name, "failed", cause]), file=sink)
         outcomes = upstream_driver.read_results(results)
         # A file may take its cases from others.
         return [
             Check(f"{module}.{name.removeprefix(f'{module}.')}", cast(Status, status), detail)
             for name, (status, detail) in outcomes.items()
         ]
+
+    def _attempt(self, command: list[str], variables: dict[str, str]) -> tuple[CommandError, str] | None:
+        """If the driver dies: its error, and the cause in a few words."""
+        timed_out = False
+
+        def watch(line: str) -> None:
+            nonlocal timed_out
+            # faulthandler's words, before it ends the interpreter.
+            timed_out |= bool(re.search(r"Timeout \([\d:]+\)!$", line))
+            if self.on_line:
+                self.on_line(line)
+
+        try:
+            process.run(command, self.log, env=variables, cwd=self.tests, on_line=watch)
+        except CommandError as error:
+            crash = f"it crashed: {str(error).partition(':')[0]}"
+            return error, f"it ran past the limit of {duration(CASE_SECONDS)}" if timed_out else crash
+        return None
 
 
 def verdict(checks: Sequence[Check], passes: int, most_failing_percent: float) -> Check:

@@ -16,7 +16,7 @@ import unittest
 from collections.abc import Iterator
 from pathlib import Path
 
-UNFINISHED = "it crashed, or ran past the time limit"
+UNFINISHED = "it never ended"
 
 
 def read_results(file: Path) -> dict[str, list[str]]:
