@@ -78,11 +78,12 @@ def run(
 
 
 def end_orphans(home: Path) -> None:
-    """Kill what a run that was itself killed has left running with this home, which only we give out."""
-    for found in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if found.environ().get("HOME") == str(home):
-                found.kill()
+    """Kill what a run that was itself killed has left running with this home, which only we give out.
+
+    The recipe engine gives its scripts a home inside that one.
+    """
+    homes = (home, home.resolve())
+    _kill_all(lambda found: any(map(Path(found.environ().get("HOME", "")).is_relative_to, homes)))
 
 
 def _title(command: Command) -> str:
@@ -117,14 +118,19 @@ def _child(
 
 def _end_session(session: int) -> None:
     """Kill all that a child started. Ninja gives each job a process group, so only the session holds all."""
-    while members := [found for found in psutil.process_iter() if _lives_in(found, session)]:
+    _kill_all(lambda found: os.getsid(found.pid) == session)
+
+
+def _kill_all(wanted: Callable[[psutil.Process], bool]) -> None:
+    """Until none is left, since one may start another meanwhile."""
+    while members := [found for found in psutil.process_iter() if _alive_and(wanted, found)]:
         for member in members:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
 
 
-def _lives_in(process: psutil.Process, session: int) -> bool:
+def _alive_and(wanted: Callable[[psutil.Process], bool], process: psutil.Process) -> bool:
     try:
-        return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
+        return wanted(process) and process.status() != psutil.STATUS_ZOMBIE
     except (OSError, psutil.Error):
         return False

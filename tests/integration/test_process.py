@@ -1,11 +1,14 @@
+import re
 import subprocess
 
 import psutil
 import pytest
 
 from torchkiln import process
+from torchkiln.build.engine import resolve_engine, run_engine
 from torchkiln.diagnose.explain import explain_file
 from torchkiln.errors import CommandError
+from torchkiln.fetch.conda import write_channel
 from torchkiln.files import write_launcher
 
 
@@ -52,12 +55,37 @@ def test_a_launcher_keeps_text_as_text(tmp_path, text):
 def test_what_a_killed_run_left_running_is_ended_and_nothing_else(tmp_path):
     with (
         subprocess.Popen(["sleep", "600"], env={"HOME": str(tmp_path)}) as orphan,
-        subprocess.Popen(["sleep", "600"], cwd=tmp_path) as visitor,
+        subprocess.Popen(["sleep", "600"], cwd=tmp_path, env={"HOME": f"{tmp_path}-other"}) as visitor,
     ):
         process.end_orphans(tmp_path)
         assert orphan.wait(10) == -9
         assert visitor.poll() is None
         visitor.kill()
+
+
+WAITING_RECIPE = """
+package: {name: waiting, version: "1"}
+build: {script: "tail -f /dev/null >/dev/null & echo started $$ $!; wait"}
+"""
+
+
+@pytest.mark.parametrize("cache", ["real", "link"])
+def test_a_recipes_script_is_ended_too_though_the_engine_moves_its_home(store, tmp_path, cache):
+    (tmp_path / "real/work/recipe").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real")
+    work = tmp_path / cache / "work"
+    (work / "recipe/recipe.yaml").write_text(WAITING_RECIPE)
+    write_channel(work / "channel", [])
+
+    def start_again(line):
+        if started := re.fullmatch(r"started (\d+) (\d+)", line.strip()):
+            script = [psutil.Process(int(pid)) for pid in started.groups()]
+            process.end_orphans(work)
+            raise InterruptedError(f"{len(psutil.wait_procs(script, timeout=10)[1])} are left")
+
+    engine = resolve_engine(store, "rattler-build")
+    with pytest.raises(InterruptedError, match="0 are left"):
+        run_engine(store, engine, work, store.tool_platform, tmp_path / "log", start_again)
 
 
 TRIAL = 'execute_process(COMMAND sh -c "echo ModuleNotFoundError: No module named trial >&2")\n'
