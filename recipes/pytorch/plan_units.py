@@ -121,7 +121,8 @@ def main(exceptions: str) -> None:
             for entry in members
         ]
     Path("units.json").write_text(json.dumps(table), encoding="utf-8")
-    print(f"{len(entries)} C++ and CUDA files in {sum(map(bool, table.values()))} units")
+    units, cuda = sum(map(bool, table.values())), sum(entry.source.suffix == ".cu" for entry in entries)
+    print(f"{len(entries)} C++ and CUDA files in {units} units; {cuda} of the files are CUDA")
 
 
 if __name__ == "__main__":

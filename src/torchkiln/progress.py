@@ -11,6 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 HEARTBEAT_SECONDS = 60
+# A CUDA file of PyTorch, for one GPU, takes about as long as this many C++ files.
+_CUDA_COST = 6
 
 
 def duration(seconds: float) -> str:
@@ -31,7 +33,7 @@ class Progress:
         self._console = console
         self._waiting = dict(estimates or {})
         self._detail = ""
-        self._files = self._files_reused = 0
+        self._cost = self._cost_reused = 0
 
     def note(self, line: str) -> None:
         """Take a line of a tool's output, and keep it for display if it tells how far that tool is."""
@@ -39,20 +41,20 @@ class Progress:
             self._detail = check[1]
         elif ninja := re.match(r"\s*\[(\d+)/(\d+)\]", line):
             self._detail = f"step {ninja[1]} of {ninja[2]}"
-        elif planned := re.match(r"\s*(\d+) C\+\+ and CUDA files in \d+ units", line):
-            self._files = int(planned[1])
-        elif reused := re.match(r"\s*reused \S+: (\d+) files", line):
-            self._files_reused += int(reused[1])
+        elif planned := re.match(r"\s*(\d+) C\+\+ and CUDA files in \d+ units; (\d+)", line):
+            self._cost = int(planned[1]) + (_CUDA_COST - 1) * int(planned[2])
+        elif reused := re.match(r"\s*reused (\S+): (\d+) files", line):
+            self._cost_reused += int(reused[2]) * (_CUDA_COST if reused[1].endswith(".cu.o") else 1)
 
     @contextlib.contextmanager
     def task(self, title: str) -> Iterator[None]:
         estimate, started = self._waiting.pop(title, 0), time.monotonic()
         self._detail = ""
-        self._files = self._files_reused = 0
+        self._cost = self._cost_reused = 0
 
         def status() -> Text:
             elapsed = time.monotonic() - started
-            saved = estimate * self._files_reused / self._files if self._files else 0
+            saved = estimate * self._cost_reused / self._cost if self._cost else 0
             # A task that overruns is taken to need a tenth as long again.
             left = max(estimate - saved - elapsed, elapsed / 10) + sum(self._waiting.values())
             parts = [

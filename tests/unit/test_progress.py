@@ -31,9 +31,10 @@ def test_files_from_the_compiler_cache_shorten_the_time_left(monkeypatch):
     screen = io.StringIO()
     progress = Progress(Console(file=screen, force_terminal=True), {"One": 6000, "Two": 600})
     with progress.task("One"):
-        progress.note("200 C++ and CUDA files in 3 units")
-        progress.note("reused a.o: 150 files, 0.1 CPU seconds, 9 MiB")
-        progress.note("compiled b.o: 40 files, 60.0 CPU seconds, 900 MiB")
+        progress.note("150 C++ and CUDA files in 4 units; 10 of the files are CUDA")
+        progress.note("reused a.cu.o: 5 files, 0.1 CPU seconds, 9 MiB")
+        progress.note("reused a.cpp.o: 120 files, 0.1 CPU seconds, 9 MiB")
+        progress.note("compiled b.cpp.o: 20 files, 60.0 CPU seconds, 900 MiB")
     assert "One (about 35 min left)" in screen.getvalue()
     with progress.task("Two"):
         pass
