@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import headers
 from source_facts import Facts, read_facts
 
 # In bytes of code. These keep a job below 4 GB. Kernels make far more code of each byte.
@@ -100,6 +101,30 @@ def group(entries: list[Entry], facts: dict[Path, Facts]) -> list[list[Entry]]:
     return [unit.entries for unit in units]
 
 
+def cuts(units: list[list[Entry]], facts: dict[Path, Facts], listed: set[str]) -> set[Entry]:
+    """Before the listed files, and before one that would see a new overload of a function of its own.
+
+    A header of an earlier file may declare one, and a call would then take it without any error.
+    """
+    merged = [members for members in units if len(members) > 1]
+    brought = {
+        entry: headers.included(entry.source, headers.search_path(entry.kind))
+        for members in merged
+        for entry in members
+    }
+    declaring = headers.declaring(set().union(*brought.values()))
+    found = set()
+    for members in merged:
+        seen: set[str] = set()
+        for entry in members:
+            foreign, names = seen - brought[entry], facts[entry.source].own_functions
+            if entry.name in listed or any(foreign & declaring[name] for name in names):
+                found.add(entry)
+                seen.clear()
+            seen |= brought[entry]
+    return found
+
+
 def main(exceptions: str) -> None:
     lines = Path(exceptions).read_text(encoding="utf-8").splitlines()
     breaks = {line.partition("#")[0].strip() for line in lines}
@@ -110,13 +135,15 @@ def main(exceptions: str) -> None:
         subprocess.run(["ninja", f"-j{os.environ['MAX_JOBS']}", *names], check=True)
     facts = read_facts(entry.source for entry in entries)
     table: dict[str, list[dict[str, object]]] = {}
-    for members in group(entries, facts):
+    groups = group(entries, facts)
+    starts = cuts(groups, facts, breaks)
+    for members in groups:
         table |= {entry.output: [] for entry in members}
         table[members[0].output] = [
             {
                 "source": str(entry.source),
                 "macros": facts[entry.source].macros,
-                "breaks": entry.name in breaks,
+                "breaks": entry in starts,
             }
             for entry in members
         ]

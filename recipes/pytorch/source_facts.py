@@ -26,10 +26,19 @@ _DISPATCH_BYTES = 7000
 
 
 @dataclass(frozen=True)
+class Tag:
+    file: str
+    name: str
+    function: bool
+    hidden: bool
+
+
+@dataclass(frozen=True)
 class Facts:
     """`own` are the names that it keeps to itself, `used` all that it could look up."""
 
     own: frozenset[str]
+    own_functions: frozenset[str]
     used: frozenset[str]
     macros: tuple[str, ...]
     weight: int
@@ -43,14 +52,17 @@ def read_facts(files: Iterable[Path]) -> dict[Path, Facts]:
     return {path: facts_of(path.read_text(encoding="utf-8", errors="replace"), own[path]) for path in paths}
 
 
-def facts_of(text: str, own: set[str]) -> Facts:
+def facts_of(text: str, own: list[Tag]) -> Facts:
     code = _COMMENT_OR_TEXT.sub(" ", text)
     used = frozenset(_NAME.findall(_INCLUDE.sub("", code)))
     last_include = max((match.start() for match in _INCLUDE.finditer(code)), default=0)
     # A macro that steers a header would come too late once another file has included that header.
     steers = any(not _HARMLESS.fullmatch(name) for name in _MACRO.findall(code[:last_include]))
     return Facts(
-        own=frozenset(own),
+        own=frozenset(tag.name for tag in own),
+        own_functions=frozenset(
+            tag.name for tag in own if tag.function and not tag.name.startswith("operator ")
+        ),
         used=used,
         macros=tuple(sorted(set(_MACRO.findall(code)))),
         weight=len(code) + _DISPATCH_BYTES * len(_DISPATCH.findall(code)),
@@ -59,19 +71,25 @@ def facts_of(text: str, own: set[str]) -> Facts:
     )
 
 
-def _own_names(paths: list[Path]) -> dict[Path, set[str]]:
-    """Static functions, all in an unnamed namespace, and the types and variables of each file."""
-    command = ["ctags", "-x", "--language-force=C++", "--kinds-C++=cefgstuv", "--sort=no", "-L", "-"]
+def read_tags(files: Iterable[str], kinds: str) -> list[Tag]:
+    """The names of ctags' `kinds` that the files declare outside classes and functions."""
+    command = ["ctags", "-x", "--language-force=C++", f"--kinds-C++={kinds}", "--sort=no", "-L", "-"]
     command += ["--_xformat=%F\t%N\t%K\t%{file}\t%{scopeKind}\t%s"]
     listing = subprocess.run(
-        command, input="\n".join(map(str, paths)), stdout=subprocess.PIPE, text=True, check=True
+        command, input="\n".join(files), stdout=subprocess.PIPE, text=True, errors="replace", check=True
     ).stdout
-    own: dict[Path, set[str]] = defaultdict(set)
-    for line in listing.splitlines():
-        file, name, kind, static, scope_kind, scope = line.split("\t")
-        visible = scope_kind in ("", "-", "namespace", "enum")
+    return [
         # A macro with a body, such as TORCH_LIBRARY, looks like a function.
-        hidden = (static != "-" or "__anon" in scope) and not name.isupper()
-        if visible and (kind != "function" or hidden):
-            own[Path(file)].add(name)
+        Tag(file, name, kind == "function", (static != "-" or "__anon" in scope) and not name.isupper())
+        for file, name, kind, static, scope_kind, scope in (line.split("\t") for line in listing.splitlines())
+        if scope_kind in ("", "-", "namespace", "enum")
+    ]
+
+
+def _own_names(paths: list[Path]) -> dict[Path, list[Tag]]:
+    """Static functions, all in an unnamed namespace, and the types and variables of each file."""
+    own = defaultdict(list)
+    for tag in read_tags(map(str, paths), "cefgstuv"):
+        if tag.hidden or not tag.function:
+            own[Path(tag.file)].append(tag)
     return own

@@ -82,6 +82,35 @@ def test_the_merged_program_does_what_the_plain_one_does(project, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("second", "answer", "jobs"),
+    [
+        ("namespace { int tidy(const int&) { return 1; } }", "1", 2),
+        ("static int tidy(long) { return 1; }", "1", 2),
+        # It sees that overload in any case.
+        ('#include "../lib/tidy.h"\nstatic int tidy(long) { return 1; }', "2", 1),
+    ],
+)
+def test_an_earlier_files_header_does_not_take_over_a_call(project, tmp_path, second, answer, jobs):
+    """As ir_emitter.h would take runCleanupPasses from fixup_trace_scope_blocks.cpp, and break tracing."""
+    sources = {
+        "lib/tidy.h": "#pragma once\ninline int tidy(int&) { return 2; }",
+        "lib/outer.h": '#include "tidy.h"',
+        "src/one.cpp": "#include <outer.h>",
+        "src/two.cpp": f'#include <cstdio>\n{second}\nint main() {{ int n = 0; printf("%d", tidy(n)); }}',
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    lines = (tmp_path / "CMakeLists.txt").read_text().splitlines()[:-1]
+    lines += ["include_directories(lib)", "add_executable(torch_cpu src/one.cpp src/two.cpp)"]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    assert project("cmake", "..").returncode == 0
+    log = merge(project, tmp_path).stdout
+    assert project("./torch_cpu").stdout == answer, log
+    assert len(re.findall(r"^(compiled|reused|failed) ", log, re.M)) == jobs
+
+
+@pytest.mark.parametrize(
     ("folder", "units"), [("flash_attn/kernels", 2), ("mem_eff_attention/kernels", 2), ("other/kernels", 1)]
 )
 def test_the_attention_kernels_are_compiled_apart(project, tmp_path, folder, units):
