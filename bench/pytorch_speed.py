@@ -9,7 +9,7 @@ from harness import HERE, Kiln, Target
 
 from torchkiln.fetch.store import Store
 
-OPTIONS = {"arch": "x86_64", "gcc": "12", "cuda": "12.4", "gpu_arch": "9.0"}
+OPTIONS = {"arch": "x86_64", "gcc": "12", "cuda": "none"}
 ROUNDS = 7
 _WORKLOADS = {
     "matmul": "matmul",
