@@ -1,8 +1,9 @@
-"""Runs in the environment under test: pytorch_workloads.py [NAME]
+"""Runs in the environment under test, and answers each line of its input with a line of JSON.
 
-Prints each workload's seconds for one call as JSON, or the profile of the one that is named.
+`time NAME` gets the seconds of one call of that workload, and `profile NAME` its profile.
 """
 
+import functools
 import json
 import statistics
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Callable
 import torch
 
 Step = Callable[[], object]
+TURN_SECONDS = 0.08
 
 
 def matmul() -> Step:
@@ -43,6 +45,7 @@ def transformer() -> Step:
     return step
 
 
+@functools.cache
 def warm(workload: Callable[[], Step]) -> Step:
     torch.manual_seed(0)
     step = workload()
@@ -51,9 +54,10 @@ def warm(workload: Callable[[], Step]) -> Step:
 
 
 def seconds(step: Step) -> float:
-    timer = timeit.Timer(step)
-    calls, _ = timer.autorange()
-    return statistics.median(timer.repeat(3, calls)) / calls
+    times: list[float] = []
+    while sum(times) < TURN_SECONDS:
+        times.append(timeit.timeit(step, number=1))
+    return statistics.median(times)
 
 
 def profile(step: Step) -> str:
@@ -65,7 +69,6 @@ def profile(step: Step) -> str:
 
 if __name__ == "__main__":
     workloads = {each.__name__: each for each in (matmul, elementwise, convolution, transformer)}
-    if sys.argv[1:]:
-        print(profile(warm(workloads[sys.argv[1]])))
-    else:
-        print(json.dumps({name: seconds(warm(workload)) for name, workload in workloads.items()}))
+    actions = {"time": seconds, "profile": profile}
+    for action, name in map(str.split, sys.stdin):
+        print(json.dumps(actions[action](warm(workloads[name]))), flush=True)
