@@ -65,7 +65,7 @@ def test_the_plan_says_what_is_left_out_until_it_is_switched_on():
         ("ppc64le", True),
         ("ppc64le --cuda 12.4", True),
         ("ppc64le --cuda 11.8", False),
-        ("x86_64", False),
+        ("x86_64", True),
         ("x86_64 --cuda 12.4", True),
         ("x86_64 --cuda 12.4 --gpu-arch 9.0 --fused-attention true", False),
     ],

@@ -24,7 +24,7 @@ _FORGE_BLAS = ["libopenblas * openmp_*", "openblas"]
 # That OpenBLAS brings LLVM's runtime, and PyTorch then links it by its own name, libomp.so.
 _FORGE_OPENMP = ["llvm-openmp"]
 _DISK_BYTES = {False: 5 * 10**9, True: 10 * 10**9}
-_FINISHED_CUDA = {"ppc64le": (None, "12.4"), "x86_64": ("12.4",)}
+_FINISHED_CUDA = (None, "12.4")
 
 
 def features(choice: Choice) -> list[str]:
@@ -111,10 +111,10 @@ def _notes(choice: Choice) -> tuple[str, ...]:
         if "attention" not in wanted:
             out.append("flash and memory-efficient attention (add --fused-attention)")
     notes = [f"This PyTorch leaves out: {', '.join(out)}."]
-    if choice.cell.cuda not in _FINISHED_CUDA[choice.cell.arch] or "attention" in wanted:
+    if choice.cell.cuda not in _FINISHED_CUDA or "attention" in wanted:
         notes.append(
-            "The pytorch recipe has run to its end only with CUDA 12.4, and for ppc64le without CUDA; "
-            "never with --fused-attention."
+            "The pytorch recipe has run to its end only with CUDA 12.4 or none, "
+            "and never with --fused-attention."
         )
     return tuple(notes)
 
