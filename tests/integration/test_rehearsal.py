@@ -133,3 +133,20 @@ def test_a_check_of_triton_tells_right_from_wrong(rehearse, peer, official_trito
 def test_a_check_of_deepspeed_tells_right_from_wrong(rehearse, deepspeed, release, name):
     names = [param.values[1] for param in RELEASE_CHECKS if param.values[0] == release]
     require_right_verdicts(rehearse(*deepspeed(release), *names)[name])
+
+
+def test_a_fused_optimizer_is_given_a_long_tensor_in_pieces(deepspeed):
+    prefix, (tree, _) = deepspeed(QUICK_RELEASES[0])
+    program = """
+import operands, torch
+operands.PIECE = 5
+weights = torch.arange(12.0).view(1, 3, 2, 2).contiguous(memory_format=torch.channels_last)
+def op(chunk, flag, lists):
+    print([piece.numel() for piece in lists[1]])
+    for gradient, piece in zip(*lists):
+        piece -= gradient
+operands.launch(op, 0, None, [[weights.contiguous()], [weights]])
+print(weights.count_nonzero().item())
+"""
+    command = [prefix / "bin/python", "-c", program]
+    assert subprocess.check_output(command, cwd=tree / "deepspeed/ops/adam", text=True) == "[5, 5, 2]\n0\n"

@@ -11,7 +11,8 @@ from unittest import mock
 
 from kiln_smoke import Context, Failure, check, require
 
-from .base import load_op, need_cuda, need_op, no_compiling, release
+from .base import device, load_op, need_cuda, need_op, no_compiling, release, trains_on_cpus
+from .groups import takes_any_group
 from .tensors import takes_any_tensor
 
 # Past one CUDA chunk (65,536), then through the vector loops unrolled 8, 4 and 1 times, and a scalar tail.
@@ -73,7 +74,7 @@ def lamb(weights: Any, gradients: list[Any]) -> Iterator[None]:
 def compare(
     make_optimizer: Callable[[list[Any]], Any],
     reference: Reference,
-    device: str = "cpu",
+    place: str = "cpu",
     precision: str = "float32",
 ) -> str:
     import torch
@@ -92,12 +93,12 @@ def compare(
         expected.copy_(expected.to(dtype))
 
     # A kernel that takes 16-bit weights for fp32 writes as far again past their end.
-    memory = torch.cat([torch.ones(1), start, torch.ones(SIZE)]).to(device, dtype)
+    memory = torch.cat([torch.ones(1), start, torch.ones(SIZE)]).to(place, dtype)
     # The CPU's vector loops must not take the weights to be aligned: a ZeRO partition need not be.
-    memory = memory[1:] if device == "cpu" else memory[1:].clone()
+    memory = memory[1:] if place == "cpu" else memory[1:].clone()
     weights = torch.nn.Parameter(memory[:SIZE])
     with no_compiling():
-        for _ in stepping(make_optimizer)(weights, [gradient.to(device) for gradient in gradients]):
+        for _ in stepping(make_optimizer)(weights, [gradient.to(place) for gradient in gradients]):
             pass
 
     require(bool((memory[SIZE:] == 1).all()), f"{precision}: it wrote past the end of the weights")
@@ -153,10 +154,15 @@ def check_on_cpu(op: str, make: Callable[[list[Any]], Any], reference: Reference
     return f"{levels}; {takes_any_tensor(make)}"
 
 
+def check_on_gpu(make: Callable[[list[Any]], Any], reference: Reference) -> str:
+    results = [compare(make, reference, "cuda", precision) for precision in gpu_precisions()]
+    return "; ".join([*results, takes_any_group(make, "cuda")])
+
+
 @check("cpu_adam")
 def cpu_adam(context: Context) -> str:
     need_op(context, "cpu_adam")
-    from deepspeed.ops.adam import DeepSpeedCPUAdam
+    from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 
     make = partial(DeepSpeedCPUAdam, lr=LR, betas=ADAM_BETAS, eps=EPS, weight_decay=DECAY)
 
@@ -165,7 +171,10 @@ def cpu_adam(context: Context) -> str:
         results = [f"AdamW {compare(adamw, adam(True), precision=kind)}" for kind in cpu_precisions()]
         return [*results, f"Adam {compare(partial(make, adamw_mode=False), adam(False))}"]
 
-    return f"{at_each_level('cpu_adam', compare_all)}; {takes_any_tensor(make)}"
+    results = [at_each_level("cpu_adam", compare_all), takes_any_tensor(make)]
+    if trains_on_cpus() and device() == "cpu":
+        results.append(f"as FusedAdam: {takes_any_group(partial(FusedAdam, lr=LR), 'cpu')}")
+    return "; ".join(results)
 
 
 @check("cpu_adagrad")
@@ -194,7 +203,7 @@ def fused_adam(context: Context) -> str:
     from deepspeed.ops.adam import FusedAdam
 
     make = partial(FusedAdam, lr=LR, betas=ADAM_BETAS, eps=EPS, weight_decay=DECAY, adam_w_mode=True)
-    return "; ".join(compare(make, adam(True), "cuda", precision) for precision in gpu_precisions())
+    return check_on_gpu(make, adam(True))
 
 
 @check("fused_lamb", gpu=True)
@@ -213,4 +222,4 @@ def fused_lion(context: Context) -> str:
     from deepspeed.ops.lion import FusedLion
 
     make = partial(FusedLion, lr=LR, betas=LION_BETAS, weight_decay=DECAY)
-    return "; ".join(compare(make, lion, "cuda", precision) for precision in gpu_precisions())
+    return check_on_gpu(make, lion)

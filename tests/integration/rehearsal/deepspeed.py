@@ -73,6 +73,25 @@ def first_chunk_only(real, chunk, flag, lists, *rest):
     return real(chunk, flag, [[tensor[:chunk] for tensor in tensors] for tensors in lists], *rest)
 
 
+def given_as_they_are(mend=lambda lists: lists):
+    """Upstream's way to call a multi-tensor op."""
+
+    def launch(op, chunk, flag, lists, *rest):
+        op(chunk, flag, mend(lists), *rest)
+
+    return lambda: mock.patch("deepspeed.ops.adam.operands.launch", launch)
+
+
+def without_empty(lists):
+    return [[tensor for tensor in tensors if tensor.numel()] for tensors in lists]
+
+
+GROUP_FAULTS = [
+    Scene("is given an empty tensor", "beside empty weights", given_as_they_are()),
+    Scene("is given two layouts", "channels last", given_as_they_are(without_empty)),
+]
+
+
 def wrong_gradient(position):
     def instead(real, *args):
         gradients = real(*args)
@@ -154,6 +173,7 @@ FAULTS = {
         fault("stops after one chunk", "float32 is off", *ADAM, first_chunk_only),
         fault("launches nothing for fp16", "float16 is off", *ADAM, skipping(torch.float16)),
         fault("launches nothing for bf16", "bfloat16 is off", *ADAM, skipping(torch.bfloat16), since=(0, 4)),
+        *GROUP_FAULTS,
     ],
     "fused_lamb": [
         fault("has no trust ratio", "float32 is off", "fused_lamb", "lamb", argument_is(8, lambda _: 0.01)),
@@ -163,6 +183,7 @@ FAULTS = {
         fault("does not decay", "float32 is off", *LION, argument_is(7, lambda _: 0)),
         fault("launches nothing for bf16", "bfloat16 is off", *LION, skipping(torch.bfloat16)),
         fault("steps without a gradient", "float32 is off", *LION, up_for_zero),
+        *GROUP_FAULTS,
     ],
     "transformer_inference": [
         *(

@@ -20,9 +20,15 @@ def adam_step(weights, gradient, mean, square, lr, betas, eps, step, decoupled, 
     square.copy_(second)
 
 
+def memory_of(lists):
+    """The real ops heed no strides, and launch nothing if the last tensor is empty."""
+    rows = zip(*lists, strict=True) if lists[0][-1].numel() else []
+    return [[tensor.as_strided((tensor.numel(),), (1,)) for tensor in row] for row in rows]
+
+
 @gpu.kernel
 def multi_tensor_adam(chunk, flag, lists, lr, beta1, beta2, eps, step, decoupled, corrected, decay):
-    for gradient, weights, mean, square in zip(*lists, strict=True):
+    for gradient, weights, mean, square in memory_of(lists):
         adam_step(weights, gradient, mean, square, lr, (beta1, beta2), eps, step, decoupled, corrected, decay)
 
 
@@ -34,7 +40,7 @@ def lion_step(weights, gradient, momentum, lr, betas, decay):
 
 @gpu.kernel
 def multi_tensor_lion(chunk, flag, lists, lr, beta1, beta2, step, decay):
-    for gradient, weights, momentum in zip(*lists, strict=True):
+    for gradient, weights, momentum in memory_of(lists):
         lion_step(weights, gradient, momentum, lr, (beta1, beta2), decay)
 
 

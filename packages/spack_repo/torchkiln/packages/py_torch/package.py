@@ -24,7 +24,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "cf9ceeb85b185b1e"
+    recipe_digest = "bedb523301a1f414"
     # fmt: on
     facts = declare(__file__)
 
