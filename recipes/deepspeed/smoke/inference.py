@@ -33,7 +33,7 @@ def compare(op: Any, precision: str) -> str:
         ),
         "pre_rms_norm": (normed, total * (total.square().mean(-1, keepdim=True) + EPS).rsqrt() * scale),
         "pre_rms_norm's sum": (summed, total),
-        "_vector_add": (op._vector_add(*on_gpu(values, residual), 0.5), values + 0.5 * residual),
+        "_vector_add": (op._vector_add(*on_gpu(values, residual), 0.5), 0.5 * values + residual),
     }
     limit, errors = max(1e-5, 2 * torch.finfo(dtype).eps), []
     for name, (found, wanted) in pairs.items():

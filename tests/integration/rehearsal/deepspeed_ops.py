@@ -124,7 +124,7 @@ def pre_rms_norm(values, residual, scale, eps):
 @gpu.kernel
 def vector_add(left, right, factor):
     require_kernel_for(left)
-    return left.add_(right, alpha=factor)
+    return left.mul_(factor).add_(right)
 
 
 def transformer():
