@@ -14,10 +14,7 @@ from torchkiln.channel.channel import Channel
 from torchkiln.channel.selection import select
 from torchkiln.model.record import BuildRecord
 
-# The name of a unit that was cut also holds those that it was cut from.
-_UNIT = re.compile(
-    r"(compiled|failed|reused) (\S+?)\.unit-(?:\S+\.unit-)?(\S+): (\d+) files, (\S+) CPU \w+, (\d+) MiB"
-)
+_UNIT = re.compile(r"(compiled|failed|reused) (\S+)\.unit-(\S+): (\d+) files, (\S+) CPU \w+, (\d+) MiB")
 # The number makes it new to the compiler cache.
 _PATCH = """\
 --- a/aten/src/ATen/native/TensorTransformations.cpp

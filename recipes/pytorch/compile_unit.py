@@ -40,13 +40,16 @@ def parts_of(members: list[Member]) -> list[list[Member]]:
 
 
 def at_fault(members: list[Member], messages: str) -> int:
-    """Where to cut: at the last file that the messages name up to the first error, or else in the middle."""
+    """Where to cut: at the last file that the messages name up to the first error, or else in the middle.
+
+    For an error inside a macro they name the file that brought the macro in, which is often the first.
+    """
     error = re.search(r"\berror\b(?!=).*", messages)
     lines = messages[: error.end()].splitlines() if error else []
     warnings = [index for index, line in enumerate(lines) if re.search(r"\b(warning|note)\b", line)]
     context = "\n".join(lines[max(warnings, default=-1) + 1 :])
     named = [index for index, member in enumerate(members) if member["source"] in context]
-    return max(*named, 1) if named else len(members) // 2
+    return max(named, default=0) or len(members) // 2
 
 
 def with_option(command: list[str], option: str, value: str) -> list[str]:
@@ -71,13 +74,16 @@ def compile_members(command: list[str], members: list[Member]) -> list[str]:
     output = f"{command[command.index('-o') + 1]}.{source}.o"
     Path(f"{output}.text").write_text(text, encoding="utf-8")
     Path(f"{output}.text").replace(source)
+    own = command
     for option, value in (("-c", source), ("-o", output), ("-MF", f"{output}.d")):
-        command = with_option(command, option, value)
+        own = with_option(own, option, value)
     events = Path(f"{output}.events")
     events.write_bytes(b"")
     variables = {**os.environ, "CCACHE_STATSLOG": str(events.absolute())}
     with Path(f"{output}.log").open("w+", encoding="utf-8", errors="replace") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log, env=variables).pid, 0)
+        # A Popen that is dropped collects its child, if the cache has served that one by then.
+        with subprocess.Popen(own, stderr=log, env=variables) as child:
+            _, status, usage = os.wait4(child.pid, 0)
         log.seek(0)
         messages = log.read()
     with Path("unit-costs.txt").open("a", encoding="utf-8") as costs:

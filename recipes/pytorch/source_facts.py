@@ -16,10 +16,15 @@ _UNSAFE = re.compile(
     r'^[ \t]*#[ \t]*(pragma[ \t]+(GCC[ \t]+(optimize|target|visibility)|pack)|include.*\.(c|cc|cpp|cu)[">])',
     re.MULTILINE,
 )
-# Macros that only make a header refuse to be included, or that mean nothing on Linux.
-_HARMLESS = re.compile(r"TORCH_ASSERT_\w+|_USE_MATH_DEFINES|NOMINMAX|WIN32_LEAN_AND_MEAN")
+# Macros whose absence can only cause an error, or that mean nothing on Linux.
+_HARMLESS = re.compile(
+    r"TORCH_ASSERT_\w+|__STDC_FORMAT_MACROS|_USE_MATH_DEFINES|NOMINMAX|WIN32_LEAN_AND_MEAN"
+)
 # TorchScript tries overloads, and runs passes, in the order in which they were registered.
-_REGISTERS = re.compile(r"[Rr]egisterOperators?|TORCH_LIBRARY(_FRAGMENT)?|Register\w*Pass|class_")
+# pybind11's class_ is another, which runs only when the module's init calls it.
+_REGISTERS = re.compile(
+    r"\b([Rr]egisterOperators?|TORCH_LIBRARY(_FRAGMENT)?|Register\w*Pass|(?<!py::)(?<!pybind11::)class_)\b"
+)
 _DISPATCH = re.compile(r"\b_?AT_DISPATCH_")
 # One switch over data types compiles about as long as this many bytes of other code.
 _DISPATCH_BYTES = 7000
@@ -72,7 +77,7 @@ def facts_of(text: str, own: list[Tag]) -> Facts:
         used=used,
         macros=tuple(sorted(set(_MACRO.findall(code)))),
         weight=len(code) + _DISPATCH_BYTES * len(_DISPATCH.findall(code)),
-        registers=any(map(_REGISTERS.fullmatch, used)),
+        registers=bool(_REGISTERS.search(_INCLUDE.sub("", code))),
         alone=steers or bool(_UNSAFE.search(text)),
     )
 

@@ -243,6 +243,39 @@ def test_the_log_says_which_units_the_compiler_cache_held(project, tmp_path):
     assert {unit for word, unit in said if word == "reused"} >= {"b", "f"}, log
 
 
+def test_a_unit_is_cut_as_often_as_it_needs(project, tmp_path):
+    """Each file clashes with all the others, in a macro that the first one brings in."""
+    (tmp_path / "make.h").write_text("#pragma once\n#define MAKE(name) struct name##_type {};\n")
+    (tmp_path / "unguarded.h").write_text('#include "make.h"\nMAKE(twice)\n')
+    names = [f"a_file_with_a_long_name_{number:02}.cpp" for number in range(12)]
+    for name in names:
+        (tmp_path / name).write_text('#include "unguarded.h"\n')
+    with (tmp_path / "CMakeLists.txt").open("a") as lists:
+        lists.write(f"\nadd_library(clashing {' '.join(names)})")
+    (tmp_path / "e.cpp").write_text("int e() { return 7; }\n")
+    (tmp_path / "f.cpp").write_text("int f() { return 8; }\n")
+    assert project("cmake", "..").returncode == 0
+    built = merge(project, tmp_path)
+    assert built.returncode == 0, built.stdout
+    assert built.stdout.count("unit cut before") == len(names) - 1
+
+
+def test_a_compiler_may_end_before_the_launcher_waits_for_it(project, tmp_path):
+    assert merge(project, tmp_path).returncode == 0
+    late = f"""
+import os, runpy, subprocess
+start = subprocess.Popen.__init__
+def start_and_pause(self, *args, **options):
+    start(self, *args, **options)
+    os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+subprocess.Popen.__init__ = start_and_pause
+runpy.run_path({str(RECIPE / "compile_unit.py")!r}, run_name="__main__")
+"""
+    command = project("ninja", "-t", "commands", "CMakeFiles/torch_cpu.dir/d.cpp.o").stdout.split()
+    done = project(sys.executable, "-c", late, *command[2:])
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_real_error_still_fails_the_build(project, tmp_path):
     (tmp_path / "c.cpp").write_text("int c() { return nothing; }\n")
     built = merge(project, tmp_path)

@@ -24,7 +24,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "bedb523301a1f414"
+    recipe_digest = "3d660159ca6dfcfd"
     # fmt: on
     facts = declare(__file__)
 
