@@ -13,7 +13,7 @@ from torchkiln.store.trees import Tree
 
 OPS = ("async_io", "cpu_adam", "cpu_lion", "fused_adam", "fused_lamb", "transformer")
 OPTIONS = {"arch": "x86_64", "gcc": "11", "cuda": "11.8", "gpu_arch": "8.0", "ops": ",".join(OPS)}
-COLD = Target("DeepSpeed with six ops, cold, against its own setup.py", 0.5)
+COLD = Target("DeepSpeed with six ops, cold, against its own setup.py", 0.3)
 MEMORY = Target("peak memory of a DeepSpeed compile job", 4, unit=" GB")
 UNCHANGED = Target("a run with nothing changed, against the cold run", 1, unit="%")
 PATCHED = Target("a patch to one .cpp file of DeepSpeed, against the cold run", 35, unit="%")

@@ -7,13 +7,13 @@ import json
 import math
 import os
 import random
-import re
 import shlex
 import statistics
-import subprocess
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 from harness import cost_of
@@ -23,6 +23,15 @@ from torchkiln.inspect import host
 FILES = 100
 SEED = 0
 Entry = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`error` is one standard error. In `files`, one that was not timed has the time of one of its kind."""
+
+    seconds: float
+    error: float
+    files: dict[str, float]
 
 
 def stratum(entry: Entry) -> str:
@@ -39,14 +48,6 @@ def stratum(entry: Entry) -> str:
     return "Python bindings" if target == "torch_python" else "other"
 
 
-def generate_sources(build: Path) -> None:
-    ninja = re.findall(r"CMAKE_MAKE_PROGRAM:\w+=(.*)", (build / "CMakeCache.txt").read_text())[0]
-    targets = re.findall(
-        r"^build (cmake_object_order_depends_target_\w+):", (build / "build.ninja").read_text(), re.M
-    )
-    subprocess.run([ninja, "--quiet", *targets], cwd=build, check=True, stdout=subprocess.DEVNULL)
-
-
 def seconds_of(entry: Entry, kept: Path) -> float:
     """Each timing is a file in `kept`, so that a run can be resumed."""
     file = kept / f"{entry['output']}.seconds"
@@ -60,9 +61,9 @@ def seconds_of(entry: Entry, kept: Path) -> float:
     return float(file.read_bytes())
 
 
-def estimate(build: Path, alone: dict[str, float], kept: Path) -> tuple[float, float]:
-    """The seconds and their standard error. `alone` has the files that cost both builds the same."""
-    strata = defaultdict(list)
+def estimate(build: Path, alone: dict[str, float], kept: Path) -> Estimate:
+    """`alone` has the files that cost both builds the same."""
+    strata, files = defaultdict(list), dict(alone)
     for entry in json.loads((build / "compile_commands.json").read_bytes()):
         if entry["file"].endswith((".cpp", ".cc", ".cu")) and entry["output"] not in alone:
             strata[stratum(entry)].append(entry)
@@ -74,7 +75,8 @@ def estimate(build: Path, alone: dict[str, float], kept: Path) -> tuple[float, f
         sample = entries[: max(5, math.ceil(FILES * len(entries) / count))]
         with ThreadPoolExecutor(host.default_jobs()) as pool:
             seconds = list(pool.map(lambda entry: seconds_of(entry, kept), sample))
+        files.update(zip((entry["output"] for entry in entries), cycle(seconds)))
         total += (own := len(entries) * statistics.mean(seconds))
         variance += len(entries) * (len(entries) - len(sample)) * statistics.variance(seconds) / len(sample)
         print(f"{'':8}{name:16}{len(sample):4} of {len(entries):4} files, {own:6.0f} s", flush=True)
-    return total, math.sqrt(variance)
+    return Estimate(total, math.sqrt(variance), files)

@@ -1,19 +1,29 @@
 """CPU time of building PyTorch for POWER: cold, against upstream's way, and with one file patched."""
 
+import json
+import os
 import re
 import shutil
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pytorch_baseline
-from harness import Kiln, Target, profile
+from harness import Cost, Kiln, Target, cost_of, profile
+from many_cores import Graph
 
 from torchkiln.channel.channel import Channel
 from torchkiln.channel.selection import select
+from torchkiln.inspect import host
 from torchkiln.model.record import BuildRecord
+from torchkiln.plan.memory import job_memory
+from torchkiln.plan.select import choose
+from torchkiln.solve.inputs import Store
 
+CORES = 64
 _UNIT = re.compile(r"(compiled|failed|reused) (\S+)\.unit-(\S+): (\d+) files, (\S+) CPU \w+, (\d+) MiB")
 # The number makes it new to the compiler cache.
 _PATCH = """\
@@ -76,15 +86,57 @@ def compiled_alone(units: list[Unit]) -> dict[str, float]:
     return {unit.output: unit.seconds for unit in units if unit.files == 1 and parts[unit.output] == 1}
 
 
+def seconds_by_object(units: list[Unit]) -> dict[str, float]:
+    """The parts of a unit that was cut are compiled one after the other."""
+    seconds: dict[str, float] = defaultdict(float)
+    for unit in units:
+        seconds[unit.output] += unit.seconds
+    return seconds
+
+
+def unit_profile(build: Path, units: list[Unit]) -> str:
+    entries = json.loads((build / "compile_commands.json").read_bytes())
+    kinds = {entry["output"]: pytorch_baseline.stratum(entry) for entry in entries}
+    alone, seconds = compiled_alone(units), defaultdict[str, float](float)
+    for unit in units:
+        seconds[f"{kinds[unit.output]} {'alone' if unit.output in alone else 'merged'}"] += unit.seconds
+    return profile(dict(sorted(seconds.items(), key=lambda row: -row[1])))
+
+
+def in_build_folder(work: Path) -> dict[str, Any]:
+    """The options of a command that needs the recipe's programs."""
+    [build] = work.glob("out/bld/*/work/build")
+    path = f"{build.parents[1] / 'build_env/bin'}:{os.environ['PATH']}"
+    return {"cwd": build, "env": {**os.environ, "PATH": path, "MAX_JOBS": str(host.default_jobs())}}
+
+
+def plan_units(work: Path) -> Cost:
+    command = [sys.executable, work / "recipe/plan_units.py", work / "recipe/unit-breaks.txt"]
+    return cost_of(command, **in_build_folder(work))
+
+
 class Benchmark:
     """Of one cell. It takes hours. After an interruption, the build and the sample go on where they were."""
 
-    def __init__(self, what: str, **options: str) -> None:
+    def __init__(self, what: str, target: float, **options: str) -> None:
         self.options = {"arch": "ppc64le", "gcc": "13", **options}
-        self.cold = Target(f"{what}, cold, against upstream's build", 0.55)
-        self.memory = Target(f"peak memory of a compile job of {what}", 4, unit=" GB")
+        self.cold = Target(f"{what}, cold, against upstream's build", target)
+        self.wait = Target(f"the wait for {what} on {CORES} cores, simulated, against upstream's", 0.6)
+        self.memory = Target(f"peak memory of a compile job of {what}, against its budget", 1)
         self.patched = Target(f"a patch to one .cpp file of {what}, against the cold run", 10, unit="%")
-        self.TARGETS = (self.cold, self.memory, self.patched)
+        self.TARGETS = (self.cold, self.wait, self.memory, self.patched)
+
+    def report_wait(self, work: Path, units: list[Unit], upstream: dict[str, float], shared: float) -> None:
+        """What `shared` has beside ninja's steps runs on one core. Upstream plans no units."""
+        graph, ours = Graph(in_build_folder(work)["cwd"], "install"), seconds_by_object(units)
+        serial = shared - sum(seconds for step, seconds in graph.logged.items() if step not in ours)
+        own, other = graph.run(ours, CORES), graph.run(upstream, CORES)
+        waits = serial + own.seconds, serial - plan_units(work).seconds + other.seconds
+        longest = {Path(step).name: seconds for step, seconds in own.chain if seconds >= 5}
+        self.wait.report(
+            waits[0] / waits[1],
+            f"{waits[0]:.0f} s against {waits[1]:.0f} s; {profile({'outside ninja': serial, **longest})}",
+        )
 
     def report_cold(self, kiln: Kiln, record: BuildRecord) -> float:
         """The result is the CPU seconds of a cold build."""
@@ -92,22 +144,24 @@ class Benchmark:
         related = cache.glob(f"logs/*-{re.split('-cpu|-cuda', name)[0]}-*.log")
         compiling = record.figures["compile_cpu_seconds"]
         units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, compiling)
-        kiln("build", "--configure-only")
-        [build] = cache.glob(f"work/{name}/out/bld/*/work/build")
-        pytorch_baseline.generate_sources(build)
-        upstream, error = pytorch_baseline.estimate(build, compiled_alone(units), cache / "samples" / name)
-        shutil.rmtree(cache / "work" / name)
+        build = in_build_folder(work := kiln.run_recipe(lambda _: None))["cwd"]
+        upstream = pytorch_baseline.estimate(build, compiled_alone(units), cache / "samples" / name)
 
         merged = sum(unit.seconds for unit in units)
         shared = record.seconds["build_cpu"] - compiling
-        ratio = (merged + shared) / (upstream + shared)
+        ratio = (merged + shared) / (upstream.seconds + shared)
         self.cold.report(
             ratio,
-            f"± {ratio * error / (upstream + shared):.2f} (one standard error); compiling takes "
-            f"{merged:.0f} s against {upstream:.0f} ± {error:.0f} s, and the shared steps {shared:.0f} s",
+            f"± {ratio * upstream.error / (upstream.seconds + shared):.2f} (one standard error); compiling "
+            f"takes {merged:.0f} s against {upstream.seconds:.0f} ± {upstream.error:.0f} s, and the shared "
+            f"steps {shared:.0f} s; {unit_profile(build, units)}",
         )
+        self.report_wait(work, units, upstream.files, shared)
+        shutil.rmtree(work)
+
         largest = max(units, key=lambda unit: unit.mib)
-        self.memory.report(largest.mib * 2**20 / 1e9, largest.output)
+        budget = job_memory(choose(kiln.request, Store(kiln.request)), kiln.packages) >> 20
+        self.memory.report(largest.mib / budget, f"{largest.mib} of {budget} MiB, for {largest.output}")
         return merged + shared
 
     def run(self, scratch: Path, channel: Path) -> None:
@@ -123,5 +177,5 @@ class Benchmark:
         self.patched.report(100 * patched.seconds / cold, f"of {cold:.0f} s; {profile(stages)}")
 
 
-WITHOUT_CUDA = Benchmark("PyTorch without CUDA", cuda="none")
-WITH_CUDA = Benchmark("PyTorch with CUDA", cuda="12.4", gpu_arch="7.0")
+WITHOUT_CUDA = Benchmark("PyTorch without CUDA", 0.42, cuda="none")
+WITH_CUDA = Benchmark("PyTorch with CUDA", 0.38, cuda="12.4", gpu_arch="7.0")

@@ -1,4 +1,4 @@
-"""Speed of our x86_64 PyTorch on the CPU, against conda-forge's with the same OpenBLAS."""
+"""Speed of our x86_64 PyTorch on the CPU, against PyPI's, which has MKL."""
 
 import json
 import math
@@ -13,9 +13,8 @@ from typing import Any
 
 from harness import HERE, Kiln, Target
 
-from torchkiln.solve.inputs import Store
-
 OPTIONS = {"arch": "x86_64", "gcc": "12", "cuda": "none"}
+PEER = {"arch": "x86_64", "torch_version": "2.6.0", "format": "wheel"}
 ROUNDS, TURNS = 20, 6
 Ask = Callable[[str, str], Any]
 _WORKLOADS = {
@@ -25,17 +24,8 @@ _WORKLOADS = {
     "transformer": "a transformer's training step",
 }
 TARGETS = tuple(
-    Target(f"speed of {what}, against conda-forge's PyTorch", 0.95, at_most=False)
-    for what in _WORKLOADS.values()
+    Target(f"speed of {what}, against PyPI's PyTorch", 0.95, at_most=False) for what in _WORKLOADS.values()
 )
-
-
-def peer_of(store: Store, ours: Path) -> Path:
-    installed = (json.loads(file.read_bytes()) for file in ours.glob("conda-meta/*.json"))
-    records = {record["name"]: record for record in installed}
-    same = ("{name} =={version} {build}".format(**records[name]) for name in ("libopenblas", "python"))
-    pytorch = f"pytorch =={records['pytorch']['version']} cpu_generic_*"
-    return store.install(store.tools("peer", pytorch, "libblas * *_openblas", "numpy", *same, glibc="2.28"))
 
 
 @contextmanager
@@ -84,12 +74,11 @@ def compare(ours: Path, peer: Path) -> None:
         error = speed * statistics.stdev(logs) / math.sqrt(ROUNDS)
         target.report(speed, f"± {error:.3f}, over {ROUNDS} rounds")
         if speed < target.limit:
-            for whose, prefix in (("Ours", ours), ("conda-forge's", peer)):
+            for whose, prefix in (("Ours", ours), ("PyPI's", peer)):
                 with worker(prefix) as ask:
                     print(f"{whose}:\n{ask('profile', name)}", flush=True)
 
 
 def run(scratch: Path, channel: Path) -> None:
-    kiln = Kiln(channel, ("pytorch",), OPTIONS)
-    ours = kiln.environment(scratch / "env")
-    compare(ours, peer_of(Store(kiln.request), ours))
+    ours = Kiln(channel, ("pytorch",), OPTIONS).environment(scratch / "ours")
+    compare(ours, Kiln(scratch / "wheels", ("probe",), PEER).environment(scratch / "peer"))

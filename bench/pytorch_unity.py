@@ -1,12 +1,13 @@
 """Whether merging PyTorch's files changes any function, in a cell with CUDA."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from harness import HERE, Kiln, Target
-from pytorch_baseline import generate_sources
+from pytorch_build import in_build_folder, plan_units
 
 from torchkiln.inspect import host
 
@@ -15,22 +16,23 @@ SAME = Target("functions of PyTorch that merging changes", 0)
 TARGETS = (SAME,)
 
 
+def generate_sources(work: Path) -> None:
+    options = in_build_folder(work)
+    text = (options["cwd"] / "build.ninja").read_text(encoding="utf-8")
+    targets = re.findall(r"^build (cmake_object_order_depends_target_\w+):", text, re.MULTILINE)
+    subprocess.run(["ninja", "--quiet", *targets], check=True, stdout=subprocess.DEVNULL, **options)
+
+
 def run(scratch: Path, channel: Path) -> None:
     kiln = Kiln(channel, ("pytorch",), OPTIONS)
     kiln("build", "--configure-only")
     work = max(
         kiln.request.cache_dir.glob("work/pytorch-x86_64-*-gcc13-cuda12.4-sm70-*"), key=os.path.getmtime
     )
-    [build] = work.glob("out/bld/*/work/build")
-    generate_sources(build)
-    jobs, programs = str(host.default_jobs()), build.parents[1] / "build_env/bin"
-    options = {
-        "cwd": build,
-        "env": {**os.environ, "PATH": f"{programs}:{os.environ['PATH']}", "MAX_JOBS": jobs},
-    }
-    planner = [sys.executable, work / "recipe/plan_units.py", work / "recipe/unit-breaks.txt"]
-    subprocess.run(planner, check=True, **options)
-    report = build / "compared.txt"
+    generate_sources(work)
+    plan_units(work)
+    jobs, options = str(host.default_jobs()), in_build_folder(work)
+    report = options["cwd"] / "compared.txt"
     with report.open("w", encoding="utf-8") as stream:
         subprocess.run([sys.executable, HERE / "compare_units.py", "--jobs", jobs], stdout=stream, **options)
     totals = [line for line in report.read_text(encoding="utf-8").splitlines() if line[:1].isdigit()]

@@ -35,3 +35,26 @@ def test_a_unit_that_another_target_compiled_costs_the_same(cold):
 def test_logs_that_lack_a_unit_give_no_figure(cold, run):
     with pytest.raises(SystemExit, match="do not show each unit"):
         cold(20, run)
+
+
+NINJA = """\
+build also.h a$ b.h: GENERATE source.py
+build first.o: CXX first.c
+build second.o: CXX second.c || also.h
+build third.o: CXX third.c || a$ b.h
+build unused.o: CXX unused.c
+build lib.so: LINK first.o second.o | third.o
+build install: phony lib.so
+"""
+
+
+@pytest.mark.parametrize(("cores", "seconds"), [(1, 2 + 5 + 10 + 20 + 1), (2, 5 + 20 + 1), (3, 2 + 20 + 1)])
+def test_a_simulated_build_waits_for_inputs_and_for_free_cores(monkeypatch, tmp_path, cores, seconds):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    (tmp_path / "build.ninja").write_text(NINJA)
+    logged = {"also.h": 2, "a b.h": 2, "first.o": 5, "second.o": 0, "unused.o": 99, "lib.so": 1}
+    lines = [f"500\t{500 + 1000 * cost}\t0\t{step}\thash" for step, cost in logged.items()]
+    (tmp_path / ".ninja_log").write_text("\n".join(["# ninja log v7", *lines]))
+    graph = importlib.import_module("many_cores").Graph(tmp_path, "install")
+    outcome = graph.run({"second.o": 10, "third.o": 20}, cores)
+    assert outcome.seconds == sum(cost for _, cost in outcome.chain) == seconds
