@@ -27,6 +27,9 @@ from typing import Any
 
 LAUNCHER = runpy.run_path(str(Path(__file__).parents[1] / "recipes/pytorch/compile_unit.py"))
 KEPT = Path("compared")
+# GCC leaves out the clean-up around a call once it has seen that the callee cannot throw, which depends
+# on the order of the code. The second flag keeps every clean-up.
+_HOST_FLAGS = ["-O0", "-fnon-call-exceptions", "-w", "-Wfatal-errors"]
 # By name. Several functions may have one, once the numbers that depend on the unit are left out of it.
 Functions = dict[str, set[str]]
 
@@ -105,16 +108,15 @@ def host_functions(assembly: str) -> list[tuple[str, str]]:
 
 def compiled(unit: Unit) -> str:
     """Each result is kept, so that a run can be resumed."""
-    text = LAUNCHER["unit_text"](unit.members)
-    kept = KEPT / f"{hashlib.sha256(repr([unit.command, text]).encode()).hexdigest()}.gz"
+    text, command = LAUNCHER["unit_text"](unit.members), [*unit.command, *([] if unit.cuda else _HOST_FLAGS)]
+    kept = KEPT / f"{hashlib.sha256(repr([command, text]).encode()).hexdigest()}.gz"
     if not kept.exists():
         with tempfile.NamedTemporaryFile("w", dir=".", suffix=".cu" if unit.cuda else ".cpp") as source:
             print(text, file=source, flush=True)
-            output, command = kept.with_suffix(".part"), list(unit.command)
+            output = kept.with_suffix(".part")
             for option, value in (("-c", source.name), ("-o", str(output))):
                 command = LAUNCHER["with_option"](command, option, value)
             command[command.index("-c")] = "-ptx" if unit.cuda else "-S"
-            command += [] if unit.cuda else ["-O0", "-w", "-Wfatal-errors"]
             variables = {**os.environ, "CCACHE_DISABLE": "1"}
             done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
         if done.returncode:

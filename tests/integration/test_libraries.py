@@ -4,13 +4,16 @@ import json
 import os
 import subprocess
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from torchkiln.catalog.power_base import power_base
+from torchkiln.catalog.render import Rendered
 from torchkiln.catalog.rules import Pin, arches
 from torchkiln.model.request import Request
+from torchkiln.plan.mpi import with_site_mpi
 from torchkiln.plan.select import choose
 from torchkiln.plan.supply import resolver_for
 from torchkiln.solve.inputs import Store
@@ -87,6 +90,14 @@ def test_an_mpi_that_cannot_serve_is_refused_before_the_build(new_kiln, toolchai
     after = new_kiln("plan", "mpi4py", *X86, "--mpi", home)["steps"][-1]
     assert before["package"] == "mpi4py" and before["build"] != after["build"]
 
+    places = {"cache_dir": new_kiln.cache, "channel_dir": new_kiln.channel}
+    store = Store(request := Request(packages=["mpi4py"], torch_version="2.6.0", mpi=home, **places))
+    package = resolver_for(choose(request, store), store).resolve("mpi4py").package
+    own = {"missing_dso_allowlist": ["libfabric.so.1"], "rpath_allowlist": ["/opt/fabric"]}
+    package = with_site_mpi(replace(package, rendered=Rendered({"build": {"dynamic_linking": own}})), home)
+    both = {"rpath_allowlist": ["/opt/fabric", str(library.parent)]}
+    assert package.rendered.document["build"]["dynamic_linking"] == own | both
+
 
 @slow
 @pytest.mark.parametrize(
@@ -114,9 +125,10 @@ def test_the_base_channels_modules_work_without_a_pytorch(kiln, tmp_path):
     )
 
 
-@pytest.fixture
-def power_mpich(store, toolchains, tmp_path):
+@pytest.fixture(scope="module")
+def power_mpich(store, toolchains, tmp_path_factory):
     """With sockets alone, and without optimisation, for a short build."""
+    tmp_path = tmp_path_factory.mktemp("mpich")
     with tarfile.open(store.downloader.get(MPICH.file)) as archive:
         archive.extractall(tmp_path / "source", filter="tar")
     [source], home = (tmp_path / "source").iterdir(), tmp_path / "mpich"
@@ -138,16 +150,8 @@ def test_mpi4py_is_cross_built_on_an_mpich_for_power(kiln, power_mpich):
     assert passed(done, "mpi4py")["mpi4py.messages"].startswith("MPICH 4.2.1")
 
 
-@slow
-@pytest.mark.parametrize(
-    ("cell", "arrow"),
-    [(X86, "--requires=transformers=pyarrow"), (POWER, "pyarrow")],
-    ids=["x86_64", "ppc64le"],
-)
-def test_a_neox_model_trains_on_parquet_beside_a_broken_wandb(kiln, tmp_path, cell, arrow):
-    """For POWER, this builds PyTorch."""
-    kiln("build", "deepspeed", "transformers", arrow, *cell)
-    kiln("env", prefix := tmp_path / "env", *cell)
+def train_a_neox_model(prefix, tmp_path):
+    """On text from Parquet, beside a broken wandb."""
     [site] = prefix.glob("lib/python3.[0-9][0-9]/site-packages")
     (site / "wandb.py").write_text("raise TypeError('Descriptors cannot be created directly.')\n")
     command = [prefix / "bin/python", Path(__file__).with_name("neox_training.py"), tmp_path]
@@ -159,3 +163,24 @@ def test_a_neox_model_trains_on_parquet_beside_a_broken_wandb(kiln, tmp_path, ce
     first, last = outcome.pop("losses")
     assert outcome == {"stage": 2, "offload": True, "optimizer": "DeepSpeedCPUAdam"}
     assert last < first / 2
+
+
+@slow
+def test_a_neox_model_trains_on_x86_64(kiln, tmp_path):
+    kiln("build", "deepspeed", "transformers", "--requires=transformers=pyarrow", *X86)
+    kiln("env", prefix := tmp_path / "env", *X86)
+    train_a_neox_model(prefix, tmp_path)
+
+
+@slow
+def test_one_power_environment_trains_a_neox_model_and_has_every_library(kiln, power_mpich, tmp_path):
+    """This builds PyTorch."""
+    names = ["transformers", "accelerate", "sentencepiece", "pyarrow", "torchvision", "dynet", "mpi4py"]
+    kiln("build", "deepspeed", *names, *POWER, "--mpi", power_mpich)
+    kiln("env", prefix := tmp_path / "env", *POWER)
+    assert not [file for name in ("*cc", "*c++", "*g++", "ninja") for file in prefix.glob(f"bin/{name}")]
+    train_a_neox_model(prefix, tmp_path)
+    command = [prefix / "bin/python", kiln.channel / "smoke.pyz", "--emulated", "--json", *names]
+    checks = json.loads(subprocess.check_output(command, env={"HOME": str(tmp_path)}))["checks"]
+    assert {check["name"].partition(".")[0] for check in checks} == set(names)
+    assert [check["name"] for check in checks if check["status"] != "passed"] == ["torchvision.gpu_operators"]

@@ -135,6 +135,16 @@ def test_a_check_of_deepspeed_tells_right_from_wrong(rehearse, deepspeed, releas
     require_right_verdicts(rehearse(*deepspeed(release), *names)[name])
 
 
+@pytest.mark.slow
+def test_the_base_of_deeperspeed_2_trains_on_our_pytorch_for_power(rehearse, kiln, tmp_path):
+    """This builds PyTorch. The release trains only on a GPU, so that is a stand-in; its optimizer is real."""
+    cell = ("--arch=ppc64le", "--glibc=2.17", "--gcc=13")
+    kiln("build", "deepspeed=0.12.4", *cell)
+    kiln("env", prefix := tmp_path / "env", *cell)
+    assert list(prefix.glob("lib/python3.11/site-packages/deepspeed/ops/adam/cpu_adam_op.*powerpc64le*.so"))
+    require_right_verdicts(rehearse(prefix, (), name := "deepspeed.zero2_offload")[name])
+
+
 def test_a_fused_optimizer_is_given_a_long_tensor_in_pieces(deepspeed):
     prefix, (tree, _) = deepspeed(QUICK_RELEASES[0])
     program = """

@@ -34,7 +34,9 @@ def with_site_mpi(package: Package, given: Path | None) -> Package:
         "KILN_SITE_LIBRARY": str(folder / (library.soname or library.copy.name)),
     }
     document = package.rendered.document
-    build = {**document["build"], "dynamic_linking": {"rpath_allowlist": [str(folder)]}}
+    linking = dict(document["build"].get("dynamic_linking", {}))
+    linking["rpath_allowlist"] = [*linking.get("rpath_allowlist", []), str(folder)]
+    build = {**document["build"], "dynamic_linking": linking}
     return replace(
         package, variables=package.variables | variables, rendered=Rendered({**document, "build": build})
     )
