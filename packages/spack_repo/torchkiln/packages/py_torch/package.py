@@ -24,7 +24,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "35c0ff456081b275"
+    recipe_digest = "2165b36864672ed8"
     # fmt: on
     facts = declare(__file__)
 
