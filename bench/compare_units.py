@@ -36,7 +36,9 @@ Functions = dict[str, set[str]]
 _PTX_FUNCTION = re.compile(
     r"^[.\w ]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)([^{};]*\{\n.*?)^\}$", re.M | re.S
 )
-_PTX_DATA = re.compile(r"^[.\w ]*\.(?:global|const) .* (\$str[\w$]*|__unnamed_\d+)\[\d+\] = (.*);", re.M)
+_PTX_CONSTANT = re.compile(r"\$str[\w$]*|__unnamed_\d+|\b_Z\w+\$\d+")
+# One without values is all zeros.
+_PTX_DATA = re.compile(rf"^[.\w ]*\.(?:global|const) .* ({_PTX_CONSTANT.pattern})(\[\d+\].*);", re.M)
 _PTX_NUMBERED = re.compile(r"(\$L__BB|__local_depot|prototype_|\$L_brx_|callseq )\d+")
 _HOST_FUNCTION = re.compile(r"^\t\.type\t(\S+), [@%]function\n(.*?)^\t\.size\t\1,", re.M | re.S)
 _CALL = re.compile(r"^\t(?:call|bl)\s+([\w.$]+)", re.M)
@@ -89,7 +91,7 @@ def demangled(pairs: list[tuple[str, str]]) -> Functions:
 def device_functions(ptx: str) -> list[tuple[str, str]]:
     """A constant that the compiler has numbered stands for its contents."""
     data = {name: hashlib.sha256(value.encode()).hexdigest()[:8] for name, value in _PTX_DATA.findall(ptx)}
-    text = re.sub(r"\$str[\w$]*|__unnamed_\d+", lambda found: f"data_{data.get(found[0])}", ptx)
+    text = _PTX_CONSTANT.sub(lambda found: f"data_{data.get(found[0], found[0])}", ptx)
     text = re.sub(r"[ \t]*//.*", "", _PTX_NUMBERED.sub(r"\1", text))
     return _PTX_FUNCTION.findall(re.sub(r"\b_Z[\w$]+(_param_\d+)", r"\1", text))
 

@@ -23,6 +23,7 @@ from torchkiln.solve.toolchain.compilers import make_toolchain
 from torchkiln.solve.toolchain.cuda import resolve_cuda
 from torchkiln.solve.toolchain.gcc import resolve_gcc
 from torchkiln.solve.toolchain.patcher import resolve_patcher
+from torchkiln.solve.toolchain.qemu import resolve_emulator
 
 TRITON_WHEEL = Source(
     "pypi",
@@ -134,3 +135,19 @@ def kiln(cache_dir, tmp_path_factory):
 @pytest.fixture
 def new_kiln(cache_dir, tmp_path):
     return Kiln(cache_dir, tmp_path / "channel")
+
+
+@pytest.fixture
+def on_our_pytorch_for_power(kiln, store, tmp_path):
+    """Builds packages, which takes hours for PyTorch, and gives an environment of them that runs here."""
+
+    def build(*words):
+        cell = {"arch": "ppc64le", "glibc": "2.17", "gcc": "13"}
+        options = [f"--{key}={value}" for key, value in cell.items()]
+        kiln("build", *words, *options)
+        kiln("env", prefix := tmp_path / "env", *options)
+        if emulator := resolve_emulator(store, choose(Request(**cell), store).cell, cell["glibc"]):
+            emulator.wrap_programs(store, prefix)
+        return prefix
+
+    return build

@@ -173,11 +173,11 @@ def test_a_neox_model_trains_on_x86_64(kiln, tmp_path):
 
 
 @slow
-def test_one_power_environment_trains_a_neox_model_and_has_every_library(kiln, power_mpich, tmp_path):
-    """This builds PyTorch."""
+def test_one_power_environment_trains_a_neox_model_and_has_every_library(
+    kiln, on_our_pytorch_for_power, power_mpich, tmp_path
+):
     names = ["transformers", "accelerate", "sentencepiece", "pyarrow", "torchvision", "dynet", "mpi4py"]
-    kiln("build", "deepspeed", *names, *POWER, "--mpi", power_mpich)
-    kiln("env", prefix := tmp_path / "env", *POWER)
+    prefix = on_our_pytorch_for_power("deepspeed", *names, "--mpi", power_mpich)
     assert not [file for name in ("*cc", "*c++", "*g++", "ninja") for file in prefix.glob(f"bin/{name}")]
     train_a_neox_model(prefix, tmp_path)
     command = [prefix / "bin/python", kiln.channel / "smoke.pyz", "--emulated", "--json", *names]

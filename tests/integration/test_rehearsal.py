@@ -136,11 +136,9 @@ def test_a_check_of_deepspeed_tells_right_from_wrong(rehearse, deepspeed, releas
 
 
 @pytest.mark.slow
-def test_the_base_of_deeperspeed_2_trains_on_our_pytorch_for_power(rehearse, kiln, tmp_path):
-    """This builds PyTorch. The release trains only on a GPU, so that is a stand-in; its optimizer is real."""
-    cell = ("--arch=ppc64le", "--glibc=2.17", "--gcc=13")
-    kiln("build", "deepspeed=0.12.4", *cell)
-    kiln("env", prefix := tmp_path / "env", *cell)
+def test_the_base_of_deeperspeed_2_trains_on_our_pytorch_for_power(rehearse, on_our_pytorch_for_power):
+    """The release trains only on a GPU, so that is a stand-in; its optimizer is real."""
+    prefix = on_our_pytorch_for_power("deepspeed=0.12.4")
     assert list(prefix.glob("lib/python3.11/site-packages/deepspeed/ops/adam/cpu_adam_op.*powerpc64le*.so"))
     require_right_verdicts(rehearse(prefix, (), name := "deepspeed.zero2_offload")[name])
 

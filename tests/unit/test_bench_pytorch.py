@@ -58,3 +58,12 @@ def test_a_simulated_build_waits_for_inputs_and_for_free_cores(monkeypatch, tmp_
     graph = importlib.import_module("many_cores").Graph(tmp_path, "install")
     outcome = graph.run({"second.o": 10, "third.o": 20}, cores)
     assert outcome.seconds == sum(cost for _, cost in outcome.chain) == seconds
+
+
+@pytest.mark.parametrize(("values", "same"), [("", True), (" = {0, 1}", False)])
+def test_a_numbered_constant_of_a_kernel_stands_for_its_contents(monkeypatch, values, same):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    ptx = ".global .align 8 .b8 _Z1fv${0}[8]{1};\n.entry _Z1fv()\n{{\nmov.u64 %rd1, _Z1fv${0};\n}}\n"
+    read = importlib.import_module("compare_units").device_functions
+    [merged], [apart] = read(ptx.format(254, "")), read(ptx.format(443, values))
+    assert (merged == apart) == same
