@@ -134,6 +134,19 @@ def cuts(
     return found
 
 
+def jobs_of(members: list[Entry], starts: set[Entry], facts: dict[Path, Facts]) -> list[list[Entry]]:
+    """What follows a cut is a job for another core, unless it registers and so must keep its place."""
+    edges = [index for index, entry in enumerate(members) if entry in starts or index == 0]
+    first, *others = (members[start:end] for start, end in zip(edges, [*edges[1:], None]))
+    jobs = [first]
+    for part in others:
+        if any(facts[entry.source].registers for entry in part):
+            first += part
+        else:
+            jobs.append(part)
+    return jobs
+
+
 def main(exceptions: str) -> None:
     lines = Path(exceptions).read_text(encoding="utf-8").splitlines()
     breaks = {line.partition("#")[0].strip() for line in lines}
@@ -151,7 +164,7 @@ def main(exceptions: str) -> None:
         }
         groups = group(entries, facts, brought)
         starts = cuts(groups, facts, brought, breaks)
-    for members in groups:
+    for members in (job for unit in groups for job in jobs_of(unit, starts, facts)):
         table |= {entry.output: [] for entry in members}
         table[members[0].output] = [
             {

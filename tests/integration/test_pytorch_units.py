@@ -233,6 +233,15 @@ def test_a_listed_break_saves_the_failed_try_and_a_change_is_rebuilt(project, tm
     assert project("./torch_cpu").stdout == EXPECTED.replace("7 8", "5 6")
 
 
+@pytest.mark.parametrize(("breaks", "alone"), [("f.cpp\nfirst.cpp\n", True), ("f.cpp\n", False)])
+def test_what_follows_a_cut_is_a_job_of_its_own_unless_it_registers(project, tmp_path, breaks, alone):
+    assert merge(project, tmp_path, breaks).returncode == 0
+    assert project("./torch_cpu").stdout == EXPECTED
+    units = json.loads((tmp_path / "build/units.json").read_text())
+    assert bool(units["CMakeFiles/torch_cpu.dir/f.cpp.o"]) == alone
+    assert not units["CMakeFiles/torch_cpu.dir/first.cpp.o"]
+
+
 def test_the_log_says_which_units_the_compiler_cache_held(project, tmp_path):
     for step in (merge(project, tmp_path, "f.cpp\n"), project("ninja", "clean")):
         assert step.returncode == 0, step.stdout + step.stderr
