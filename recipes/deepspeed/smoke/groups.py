@@ -32,13 +32,16 @@ def groups_on(device: str) -> dict[str, list[Any]]:
     last.data = last.data.contiguous(memory_format=torch.channels_last)
     strided.data = strided.data.repeat_interleave(2, 3)[..., ::2]
     narrow.grad.data = narrow.grad.data.half()
-    return {
+    groups = {
         "beside empty weights": [weights_on(device), weights_on(device, (0,))],
-        "beside fp16 weights": [weights_on(device), weights_on(device, precision="float16")],
         "with channels last": [last],
         "with gaps": [strided],
         "with an fp16 gradient": [narrow],
     }
+    # On a CPU, the earlier releases refuse any weights but fp32.
+    if device != "cpu" or release() >= (0, 16, 5):
+        groups["beside fp16 weights"] = [weights_on(device), weights_on(device, precision="float16")]
+    return groups
 
 
 def run(make: MakeOptimizer, group: list[Any], steps: int = STEPS) -> Any:
