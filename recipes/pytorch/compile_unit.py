@@ -10,8 +10,11 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, TypeVar
+
+File = TypeVar("File")
 
 # No warnings are looked for, and GCC collects no garbage below twice this many KiB. The object is the same.
 _SAME_CODE_SOONER = ["-Wfatal-errors", "-w", "--param=ggc-min-heapsize=1048576"]
@@ -33,10 +36,14 @@ def unit_text(members: list[Member]) -> str:
     return "\n".join([*lines, ""])
 
 
+def cut_before(files: list[File], is_start: Callable[[File], bool]) -> list[list[File]]:
+    starts = [index for index, file in enumerate(files) if is_start(file) or index == 0]
+    return [files[start:end] for start, end in zip(starts, [*starts[1:], None])]
+
+
 def parts_of(members: list[Member]) -> list[list[Member]]:
     """What is left between the planned cuts."""
-    starts = [index for index, member in enumerate(members) if member["breaks"] or index == 0]
-    return [members[start:end] for start, end in zip(starts, [*starts[1:], None])]
+    return cut_before(members, lambda member: member["breaks"])
 
 
 def at_fault(members: list[Member], messages: str) -> int:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import headers
+from compile_unit import cut_before
 from math_overloads import Overloads, View
 from source_facts import Facts, read_facts
 
@@ -136,8 +137,7 @@ def cuts(
 
 def jobs_of(members: list[Entry], starts: set[Entry], facts: dict[Path, Facts]) -> list[list[Entry]]:
     """What follows a cut is a job for another core, unless it registers and so must keep its place."""
-    edges = [index for index, entry in enumerate(members) if entry in starts or index == 0]
-    first, *others = (members[start:end] for start, end in zip(edges, [*edges[1:], None]))
+    first, *others = cut_before(members, starts.__contains__)
     jobs = [first]
     for part in others:
         if any(facts[entry.source].registers for entry in part):

@@ -65,7 +65,7 @@ def code_of(text: str) -> str:
 
 def facts_of(text: str, own: list[Tag]) -> Facts:
     code = code_of(text)
-    used = frozenset(_NAME.findall(_INCLUDE.sub("", code)))
+    body = _INCLUDE.sub("", code)
     last_include = max((match.start() for match in _INCLUDE.finditer(code)), default=0)
     # A macro that steers a header would come too late once another file has included that header.
     steers = any(not _HARMLESS.fullmatch(name) for name in _MACRO.findall(code[:last_include]))
@@ -74,10 +74,10 @@ def facts_of(text: str, own: list[Tag]) -> Facts:
         own_functions=frozenset(
             tag.name for tag in own if tag.function and not tag.name.startswith("operator ")
         ),
-        used=used,
+        used=frozenset(_NAME.findall(body)),
         macros=tuple(sorted(set(_MACRO.findall(code)))),
         weight=len(code) + _DISPATCH_BYTES * len(_DISPATCH.findall(code)),
-        registers=bool(_REGISTERS.search(_INCLUDE.sub("", code))),
+        registers=bool(_REGISTERS.search(body)),
         alone=steers or bool(_UNSAFE.search(text)),
     )
 
