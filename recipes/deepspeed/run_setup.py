@@ -25,7 +25,7 @@ import simd_levels
 from bf16_kernels import keep_bf16
 from cell_torch import require_torchs_standard
 from choose_ops import choose_ops
-from light_headers import try_light_headers
+from light_headers import try_light_headers, write_light_headers
 from torch.utils import cpp_extension
 
 # Files that define a name which another file of their op defines too.
@@ -101,6 +101,8 @@ class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
             sys.exit("error: ninja is not on PATH")
         self.compiler.set_executable("compiler_so", [os.environ["CXX"], *flags("CXXFLAGS"), "-fPIC"])
         self.graph = ["rule link", f"  command = {os.environ['CXX']} -shared $in -o $out $flags"]
+        self.light_headers = Path(self.build_temp, "light").resolve()
+        write_light_headers(self.light_headers, Path(cpp_extension.include_paths()[0]), Path("csrc"))
         super().build_extensions()
         Path(self.build_temp, "build.ninja").write_text("\n".join(self.graph) + "\n")
         if subprocess.call(["ninja", "-v", "-j", os.environ["MAX_JOBS"]], cwd=self.build_temp):
@@ -122,7 +124,7 @@ class BuildOps(cpp_extension.BuildExtension):  # type: ignore[misc]
                 include_dirs=[str(Path(path).absolute()) for path in extension.include_dirs],
                 extra_postargs=options,
             )
-        try_light_headers(folder / "build.ninja")
+        try_light_headers(folder / "build.ninja", self.light_headers)
         module = str(Path(self.get_ext_fullpath(extension.name)).resolve())
         self.graph += [
             f"subninja {escape(str(folder / 'build.ninja'))}",

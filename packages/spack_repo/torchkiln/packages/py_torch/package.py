@@ -24,7 +24,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "d209d1068210db14"
+    recipe_digest = "9a3ca64db837028b"
     # fmt: on
     facts = declare(__file__)
 

@@ -1,4 +1,4 @@
-// Stands in for PyTorch's header of this name, without the C++ frontend: torch::nn, torch::optim and the rest.
+// Stands in for torch/extension.h, without the C++ frontend: torch::nn, torch::optim and the rest.
 // Few ops use that, and it is two fifths of the header's cost. light_headers.py falls back on the whole header.
 #pragma once
 
