@@ -103,9 +103,14 @@ def unit_profile(build: Path, units: list[Unit]) -> str:
     return profile(dict(sorted(seconds.items(), key=lambda row: -row[1])))
 
 
+def build_folder(work: Path) -> Path:
+    [build] = work.glob("out/bld/*/work/build")
+    return build
+
+
 def in_build_folder(work: Path) -> dict[str, Any]:
     """The options of a command that needs the recipe's programs."""
-    [build] = work.glob("out/bld/*/work/build")
+    build = build_folder(work)
     path = f"{build.parents[1] / 'build_env/bin'}:{os.environ['PATH']}"
     return {"cwd": build, "env": {**os.environ, "PATH": path, "MAX_JOBS": str(host.default_jobs())}}
 
@@ -128,7 +133,7 @@ class Benchmark:
 
     def report_wait(self, work: Path, units: list[Unit], upstream: dict[str, float], shared: float) -> None:
         """What `shared` has beside ninja's steps runs on one core. Upstream plans no units."""
-        graph, ours = Graph(in_build_folder(work)["cwd"], "install"), seconds_by_object(units)
+        graph, ours = Graph(build_folder(work), "install"), seconds_by_object(units)
         serial = shared - sum(seconds for step, seconds in graph.logged.items() if step not in ours)
         own, other = graph.run(ours, CORES), graph.run(upstream, CORES)
         waits = serial + own.seconds, serial - plan_units(work).seconds + other.seconds
@@ -144,7 +149,7 @@ class Benchmark:
         related = cache.glob(f"logs/*-{re.split('-cpu|-cuda', name)[0]}-*.log")
         compiling = record.figures["compile_cpu_seconds"]
         units = cold_units(sorted(cache.glob(f"logs/*-{name}.log")), related, compiling)
-        build = in_build_folder(work := kiln.run_recipe(lambda _: None))["cwd"]
+        build = build_folder(work := kiln.run_recipe(lambda _: None))
         upstream = pytorch_baseline.estimate(build, compiled_alone(units), cache / "samples" / name)
 
         merged = sum(unit.seconds for unit in units)

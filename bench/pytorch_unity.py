@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from harness import HERE, Kiln, Target
-from pytorch_build import in_build_folder, plan_units
+from pytorch_build import build_folder, in_build_folder, plan_units
 
 from torchkiln.inspect import host
 
@@ -18,7 +18,7 @@ TARGETS = (SAME,)
 
 def generate_sources(work: Path) -> None:
     options = in_build_folder(work)
-    text = (options["cwd"] / "build.ninja").read_text(encoding="utf-8")
+    text = (build_folder(work) / "build.ninja").read_text(encoding="utf-8")
     targets = re.findall(r"^build (cmake_object_order_depends_target_\w+):", text, re.MULTILINE)
     subprocess.run(["ninja", "--quiet", *targets], check=True, stdout=subprocess.DEVNULL, **options)
 
@@ -32,7 +32,7 @@ def run(scratch: Path, channel: Path) -> None:
     generate_sources(work)
     plan_units(work)
     jobs, options = str(host.default_jobs()), in_build_folder(work)
-    report = options["cwd"] / "compared.txt"
+    report = build_folder(work) / "compared.txt"
     with report.open("w", encoding="utf-8") as stream:
         subprocess.run([sys.executable, HERE / "compare_units.py", "--jobs", jobs], stdout=stream, **options)
     totals = [line for line in report.read_text(encoding="utf-8").splitlines() if line[:1].isdigit()]

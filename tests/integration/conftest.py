@@ -138,16 +138,26 @@ def new_kiln(cache_dir, tmp_path):
 
 
 @pytest.fixture
-def on_our_pytorch_for_power(kiln, store, tmp_path):
+def power_env(kiln, store, tmp_path):
+    """Makes tmp_path/env from the channel, with programs that run here."""
+
+    def make(*packages, **options):
+        flags = [f"--{key}={value}" for key, value in options.items()]
+        kiln("env", prefix := tmp_path / "env", *packages, "--arch=ppc64le", *flags)
+        cell = choose(Request(packages=packages, arch="ppc64le", **options), store).cell
+        if emulator := resolve_emulator(store, cell, cell.glibc):
+            emulator.wrap_programs(store, prefix)
+        return prefix
+
+    return make
+
+
+@pytest.fixture
+def on_our_pytorch_for_power(kiln, power_env):
     """Builds packages, which takes hours for PyTorch, and gives an environment of them that runs here."""
 
     def build(*words):
-        cell = {"arch": "ppc64le", "glibc": "2.17", "gcc": "13"}
-        options = [f"--{key}={value}" for key, value in cell.items()]
-        kiln("build", *words, *options)
-        kiln("env", prefix := tmp_path / "env", *options)
-        if emulator := resolve_emulator(store, choose(Request(**cell), store).cell, cell["glibc"]):
-            emulator.wrap_programs(store, prefix)
-        return prefix
+        kiln("build", *words, "--arch=ppc64le", "--glibc=2.17", "--gcc=13")
+        return power_env(glibc="2.17", gcc="13")
 
     return build

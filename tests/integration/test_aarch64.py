@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from outcomes import with_status
 
 from torchkiln.catalog import rules
 from torchkiln.model.request import Request
@@ -18,12 +19,8 @@ ARM = ("--arch", "aarch64")
 HOPPER = (*ARM, "--torch-version", "2.11.0", "--cuda", "13.0")
 
 
-def passed(checks):
-    return {check["name"]: check["detail"] for check in checks if check["status"] == "passed"}
-
-
 def levels(package, op):
-    detail = passed(package["smoke"])[f"deepspeed.{op}"]
+    detail = with_status(package["smoke"])[f"deepspeed.{op}"]
     return [part.partition(":")[0] for part in detail.split("; ")[:-1]]
 
 
@@ -48,8 +45,8 @@ def test_an_arm_host_gets_a_compiler_that_runs_on_it(cache_dir, tmp_path, monkey
 def test_the_optimizers_are_right_at_each_level_and_train(kiln, word, adam):
     package = kiln("build", word, *ARM)["packages"][-1]
     assert (package["published"], package["status"]) == (True, "run under emulation")
-    assert "page-size" in passed(package["audit"])
-    assert "deepspeed.zero2_offload" in passed(package["smoke"])
+    assert "page-size" in with_status(package["audit"])
+    assert "deepspeed.zero2_offload" in with_status(package["smoke"])
     assert levels(package, "cpu_adam") == ["default", "neon", *adam]
     assert levels(package, "cpu_adagrad") == levels(package, "cpu_lion") == ["default", "neon"]
 
@@ -84,6 +81,6 @@ def test_the_cuda_ops_are_built_for_hopper(kiln):
     *_, deepspeed, conv = kiln("build", "deepspeed", "causal-conv1d", *HOPPER)["packages"]
     for package in (deepspeed, conv):
         assert package["published"]
-        assert "sm_90" in passed(package["audit"])["gpu-code"]
-    assert "fused_adam" in passed(deepspeed["smoke"])["deepspeed.ops"]
-    assert "causal-conv1d.modules" in passed(conv["smoke"])
+        assert "sm_90" in with_status(package["audit"])["gpu-code"]
+    assert "fused_adam" in with_status(deepspeed["smoke"])["deepspeed.ops"]
+    assert "causal-conv1d.modules" in with_status(conv["smoke"])

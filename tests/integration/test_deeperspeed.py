@@ -4,12 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from outcomes import published, with_status
 from shipped import archive
 
-from torchkiln.model.request import Request
 from torchkiln.model.sources import Source
-from torchkiln.plan.select import choose
-from torchkiln.solve.toolchain.qemu import resolve_emulator
 from torchkiln.store.trees import Tree
 
 PROTOBUF = Source(
@@ -30,24 +28,22 @@ def test_a_commit_that_cannot_be_fetched_stops_the_build_before_it_compiles(new_
 
 def build(kiln, store, base, *options):
     source = f"deeperspeed={store.downloader.get(archive(base))}"
-    result = kiln("build", "deeperspeed", "--source", source, *options)["packages"][-1]
-    assert (result["package"], result["published"]) == ("deeperspeed", True)
-    return {check["name"].partition(".")[2] for check in result["smoke"] if check["status"] == "passed"}
+    package = published(kiln("build", "deeperspeed", "--source", source, *options), "deeperspeed")
+    return {name.partition(".")[2] for name in with_status(package["smoke"])}
 
 
 @pytest.mark.slow
-def test_0_3_15_works_on_power_with_a_missing_or_broken_tensorboardx(kiln, store, toolchains, tmp_path):
+def test_0_3_15_works_on_power_with_a_missing_or_broken_tensorboardx(
+    kiln, store, toolchains, power_env, tmp_path
+):
     assert build(kiln, store, "0.3.15", "--arch", "ppc64le") >= {"import", "ops", "ds_report", "cpu_adam"}
-    kiln("env", tmp_path / "env", "deeperspeed", "--arch", "ppc64le")
-    cell = choose(Request(packages=["deeperspeed"], arch="ppc64le")).cell
-    if emulator := resolve_emulator(store, cell, cell.glibc):
-        emulator.wrap_programs(store, tmp_path / "env")
+    [include] = power_env("deeperspeed").glob("include/python3*")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site"]
     subprocess.run([*pip, "tensorboardX==1.8", "six"], check=True)
     # Only protobuf's compiled part refuses old code, and no wheel has it for POWER.
     Tree("protobuf", PROTOBUF).unpack(store.downloader, protobuf := tmp_path / "protobuf")
     (protobuf / "google/_upb").mkdir(exist_ok=True)
-    headers = (".", "utf8_range", "../env/include", f"../env/include/python{cell.python}")
+    headers = (".", "utf8_range", "../env/include", include)
     sources = [file for file in protobuf.rglob("*.c") if not file.name.endswith("main.c")]
     flags = ["-shared", "-fPIC", "-w", "-std=gnu99", *(f"-I{folder}" for folder in headers)]
     command = [toolchains("ppc64le").cc, *flags, *sources, "-o", "google/_upb/_message.so"]

@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from outcomes import published, with_status
 
 from torchkiln.solve.pypi import WheelTarget
 from torchkiln.solve.wheels import lacking, version_of
@@ -38,13 +39,8 @@ SCALE = (
 )
 
 
-def with_status(checks, status="passed"):
-    return {check["name"]: check["detail"] for check in checks if check["status"] == status}
-
-
-def published(done, name):
-    [package] = (package for package in done["packages"] if package["package"] == name)
-    assert package["published"]
+def extension(done, name):
+    package = published(done, name)
     assert "modules" in with_status(package["audit"])
     return package
 
@@ -66,7 +62,7 @@ def test_a_folder_is_built_offline_and_then_known_by_its_name(new_kiln, prebuilt
     request = (folder, *SCALE[1:], *CPU, f"--build-env=scale=SCALE_PREBUILT={prebuilt}")
     new_kiln("fetch", *request)
     done = new_kiln("build", *request, "--offline", env={**os.environ, "HF_TOKEN": "s3cret"})
-    package = published(done, "scale")
+    package = extension(done, "scale")
     assert package["version"] == "1.2.0"
     checks = {"scale.modules": "loaded scale._core, scale", "scale.test-check_scale": "2 of 2 tests passed"}
     assert with_status(package["smoke"]) == checks
@@ -88,7 +84,7 @@ def test_a_test_that_fails_keeps_it_out_of_the_channel(new_kiln):
 @pytest.mark.parametrize("cell", [CUDA, WHEELS], ids=["conda", "wheel"])
 def test_it_gets_the_cells_gpus_and_owes_its_gpu_test(kiln, cell):
     done = kiln("build", *SCALE, f"--gpu-test=scale={FOLDER / 'check_scale_on_gpu.py'}", *cell)
-    package = published(done, "scale")
+    package = extension(done, "scale")
     assert "gpu-code" in with_status(package["audit"])
     assert "scale._core" in with_status(kiln("audit", package["file"])["checks"])["modules"]
     assert package["gpu_tests_owed"] == ["scale.gpu-test-check_scale_on_gpu"]
@@ -97,7 +93,7 @@ def test_it_gets_the_cells_gpus_and_owes_its_gpu_test(kiln, cell):
 
 @slow
 def test_it_is_cross_built_for_power(kiln):
-    package = published(kiln("build", *SCALE, *POWER), "scale")
+    package = extension(kiln("build", *SCALE, *POWER), "scale")
     assert package["status"] == "run under emulation"
     assert "scale.test-check_scale" in with_status(package["smoke"])
 
@@ -116,13 +112,13 @@ def test_a_requirement_that_only_code_knows_is_asked_for(new_kiln, tmp_path):
     error = new_kiln("build", script.parent, *CPU, status=1)["error"]
     assert "--requires scale=einops --requires 'scale=typing_extensions>=4'" in error
     added = ("--requires", "scale=einops", "--requires", "scale=typing_extensions>=4")
-    published(new_kiln("build", script.parent, *CPU, *added), "scale")
+    extension(new_kiln("build", script.parent, *CPU, *added), "scale")
 
 
 @slow
 @pytest.mark.parametrize("cell", [CPU, WHEELS, POWER], ids=["conda", "cuda-wheel", "ppc64le"])
 def test_a_cmake_project_is_built(kiln, cell):
-    package = published(kiln("build", FOLDER / "scale-cmake", *cell), "scale-cmake")
+    package = extension(kiln("build", FOLDER / "scale-cmake", *cell), "scale-cmake")
     assert with_status(package["smoke"]) == {"scale-cmake.modules": "loaded scale_cmake.libops"}
     assert ("gpu-code" in with_status(package["audit"])) == (cell == WHEELS)
 
@@ -134,7 +130,7 @@ def test_an_extension_may_require_another_of_the_plan(kiln, cell, tmp_path):
     (tmp_path / "both.py").write_text("import scale")
     done = kiln("build", *words, f"--test=scale-cmake={tmp_path / 'both.py'}", *cell)
     assert [package["package"] for package in done["packages"]][-2:] == ["scale", "scale-cmake"]
-    assert "scale-cmake.test-both" in with_status(published(done, "scale-cmake")["smoke"])
+    assert "scale-cmake.test-both" in with_status(extension(done, "scale-cmake")["smoke"])
 
 
 @slow
@@ -148,14 +144,14 @@ def test_an_extension_may_require_another_of_the_plan(kiln, cell, tmp_path):
     ],
 )
 def test_a_recipe_builds_its_real_source(kiln, name, cell, checks):
-    package = published(kiln("build", name, *cell), name)
+    package = extension(kiln("build", name, *cell), name)
     assert list(with_status(package["smoke"])) == [f"{name}.{check}" for check in checks]
 
 
 @slow
 @pytest.mark.parametrize("word", ["torchsort=0.1.9", "torch-spline-conv=1.2.2", "grouped-gemm=0.3.0"])
 def test_a_project_on_pypi_needs_no_recipe(kiln, word):
-    package = published(kiln("build", f"pypi:{word}", *WHEELS), name := word.partition("=")[0])
+    package = extension(kiln("build", f"pypi:{word}", *WHEELS), name := word.partition("=")[0])
     assert "gpu-code" in with_status(package["audit"])
     assert f"{name}.modules" in with_status(package["smoke"])
 

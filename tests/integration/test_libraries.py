@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from outcomes import published, with_status
 
 from torchkiln.catalog.power_base import power_base
 from torchkiln.catalog.render import Rendered
@@ -47,11 +48,6 @@ def test_pillow():
         Image.fromarray(slopes.astype("uint8")).save(file := io.BytesIO(), kind, quality=95)
         assert abs(numpy.asarray(Image.open(file)) - slopes).max() <= limit
 """
-
-
-def passed(done, name, kind="smoke"):
-    [package] = [package for package in done["packages"] if package["package"] == name]
-    return {check["name"]: check["detail"] for check in package[kind] if check["status"] == "passed"}
 
 
 def test_a_mirror_without_power_builds_gets_them_from_the_base_channel(new_kiln):
@@ -112,7 +108,8 @@ def test_an_mpi_that_cannot_serve_is_refused_before_the_build(new_kiln, toolchai
     ],
 )
 def test_a_library_is_built(kiln, name, cell, checks):
-    assert list(passed(kiln("build", name, *cell), name)) == [f"{name}.{check}" for check in checks]
+    package = published(kiln("build", name, *cell), name)
+    assert list(with_status(package["smoke"])) == [f"{name}.{check}" for check in checks]
 
 
 @slow
@@ -120,9 +117,8 @@ def test_the_base_channels_modules_work_without_a_pytorch(kiln, tmp_path):
     (script := tmp_path / "base.py").write_text(BASE_MODULES, encoding="utf-8")
     names = ("huggingface-hub", "libpng", "numpy", "pillow", "regex", "safetensors", "tokenizers")
     words = [f"--test=sentencepiece={script}", *(f"--requires=sentencepiece={name}" for name in names)]
-    assert "sentencepiece.test-base" in passed(
-        kiln("build", "sentencepiece", *POWER, *words), "sentencepiece"
-    )
+    package = published(kiln("build", "sentencepiece", *POWER, *words), "sentencepiece")
+    assert "sentencepiece.test-base" in with_status(package["smoke"])
 
 
 @pytest.fixture(scope="module")
@@ -146,8 +142,9 @@ def power_mpich(store, toolchains, tmp_path_factory):
 @slow
 def test_mpi4py_is_cross_built_on_an_mpich_for_power(kiln, power_mpich):
     done = kiln("build", "mpi4py", *POWER, "--mpi", power_mpich)
-    assert passed(done, "mpi4py", "audit")["site-library"] == f"uses {power_mpich}/lib/libmpi.so.12"
-    assert passed(done, "mpi4py")["mpi4py.messages"].startswith("MPICH 4.2.1")
+    package = published(done, "mpi4py")
+    assert with_status(package["audit"])["site-library"] == f"uses {power_mpich}/lib/libmpi.so.12"
+    assert with_status(package["smoke"])["mpi4py.messages"].startswith("MPICH 4.2.1")
 
 
 def train_a_neox_model(prefix, tmp_path):

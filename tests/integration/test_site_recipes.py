@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from outcomes import with_status
 
 SITE = Path(__file__).parents[1] / "site"
 PACKAGES = ("toy-op", "deepspeed", "--ops", "cpu_adam")
@@ -29,17 +30,13 @@ def run(installed, new_kiln, tmp_path):
     return run
 
 
-def passed(checks):
-    return {check["name"] for check in checks if check["status"] == "passed"}
-
-
 def require_published(done, site):
     packages = {package["package"]: package for package in done["packages"]}
     for name, check in [("toy-op", "toy-op.twice"), ("deepspeed", "deepspeed.site")]:
         assert (packages[name]["published"], packages[name]["status"]) == (True, "run")
-        assert check in passed(packages[name]["smoke"])
-        assert "modules" in passed(packages[name]["audit"])
-    assert "deepspeed.cpu_adam" in passed(packages["deepspeed"]["smoke"])
+        assert check in with_status(packages[name]["smoke"])
+        assert "modules" in with_status(packages[name]["audit"])
+    assert "deepspeed.cpu_adam" in with_status(packages["deepspeed"]["smoke"])
     record = json.loads(Path(packages["deepspeed"]["file"] + ".json").read_bytes())
     assert list(record["patches"])[-1].endswith("-name-the-site.patch")
     assert record["site_folders"] == [str(site / "recipes/deepspeed"), str(site / "patches/deepspeed")]
@@ -51,8 +48,8 @@ def test_they_are_published_as_conda_packages_and_tested_without_the_folder(run,
     run("build", "probe")
     run("env", tmp_path / "env", "toy-op")
     suite = [tmp_path / "env/bin/python", new_kiln.channel / "smoke.pyz", "--json", "toy-op"]
-    assert passed(json.loads(subprocess.check_output(suite))["checks"]) == {"toy-op.twice"}
-    assert passed(run("smoke", "toy-op")["checks"]) == {"toy-op.twice"}
+    assert list(with_status(json.loads(subprocess.check_output(suite))["checks"])) == ["toy-op.twice"]
+    assert list(with_status(run("smoke", "toy-op")["checks"])) == ["toy-op.twice"]
 
 
 @pytest.mark.slow
