@@ -24,7 +24,7 @@ class PyTorch(PythonRecipePackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "9a3ca64db837028b"
+    recipe_digest = "310eeea8490ef8d9"
     # fmt: on
     facts = declare(__file__)
 
