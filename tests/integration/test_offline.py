@@ -39,6 +39,9 @@ def test_deepspeed_for_ppc64le_builds_and_trains_without_a_network(kiln, offline
     for name in ("cpu_adam", "zero2_offload", "zero2_cpu"):
         assert statuses[f"deepspeed.{name}"] == "passed"
     assert "; vsx: AdamW" in next(row["detail"] for row in deepspeed["smoke"] if "cpu_adam" in row["name"])
+    log = max(kiln.cache.glob("logs/*-deepspeed-ppc64le*.log")).read_text()
+    # The log has the command, which holds the same words after an "echo".
+    assert log.count("needs all of the headers") == log.count("echo needs all of the headers") > 0
 
     second = offline("build", *REQUEST, "--offline")
     assert {(step["action"], step["origin"]) for step in second["steps"]} == {("reuse", "channel")}
