@@ -31,7 +31,9 @@ def named_operators_only(header: bytes, sources: Iterable[bytes]) -> bytes:
 
 
 def write_light_headers(folder: Path, torch_headers: Path, sources: Path) -> None:
-    texts = (file.read_bytes() for file in sources.rglob("*") if file.is_file())
+    # In older releases, TensorIndexing.h calls an operator that it does not include.
+    files = [torch_headers / "ATen/TensorIndexing.h", *sources.rglob("*")]
+    texts = (file.read_bytes() for file in files if file.is_file())
     headers = {
         **dict.fromkeys(_EMPTY, b""),
         "ATen/Functions.h": named_operators_only((torch_headers / "ATen/Functions.h").read_bytes(), texts),

@@ -15,7 +15,7 @@ class PyDeeperspeed(DeepSpeedPackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "058db3fcbd22c26c"
+    recipe_digest = "95e2484248cd18d8"
     # fmt: on
     facts = declare(__file__)
     git = git_url(facts["git"])

@@ -14,7 +14,7 @@ class PyDeepspeed(DeepSpeedPackage):
     # fmt: off
     # Written by `nox -s generate`.
     # Of the scripts, patches and catalog, so that Spack builds again when one of them changes.
-    recipe_digest = "e0eb08b09abf1c68"
+    recipe_digest = "4c118b10287efab9"
     # fmt: on
     facts = declare(__file__)
     pypi = facts["pypi"]
