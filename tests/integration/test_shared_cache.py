@@ -66,6 +66,16 @@ def test_an_edit_in_an_environment_stays_there(kiln, probe, tmp_path):
     assert "edited" not in (tmp_path / "yours" / HEADER).read_text()
 
 
+def test_a_scratch_environment_links_to_the_files_that_the_cache_has_unpacked(store):
+    locked = store.solve(["libzlib"], store.tool_platform)
+    [digest] = (package.entry["sha256"] for package in locked if package.name == "libzlib")
+    library = store.cache.root / "unpacked" / digest / "lib/libz.so.1"
+    with store.cache.scratch() as scratch:
+        for name in ("first", "second"):
+            store.make_environment(scratch / name, ["libzlib"], store.tool_platform, locked)
+        assert [file.samefile(library) for file in scratch.glob("*/lib/libz.so.1")] == [True, True]
+
+
 def test_a_group_shares_a_cache_and_others_read_it(new_kiln, bundle, open_folder):
     if os.geteuid() != 0:
         pytest.skip("it takes root to act as other users")

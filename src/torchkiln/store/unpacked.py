@@ -47,6 +47,7 @@ def write_package_cache(
             entry.symlink_to(place)
         else:
             _unpack(package, locate(package), entry)
+        _state_hash(entry, package)
 
     largest_first = sorted(distinct, key=lambda package: -package.entry.get("size", 0))
     with cache.writing() if cache.writable else contextlib.nullcontext():
@@ -60,6 +61,12 @@ def write_package_cache(
 
 def _folder_name(package: CondaPackage) -> str:
     return f"{package.name}-{package.version}-{package.entry['build']}"
+
+
+def _state_hash(entry: Path, package: CondaPackage) -> None:
+    """rattler unpacks a package again, unless the file beside its folder has a revision and its hash."""
+    revision = (1).to_bytes(8, "big")
+    entry.with_name(f"{entry.name}.lock").write_bytes(revision + bytes.fromhex(package.entry["sha256"]))
 
 
 def _keep(package: CondaPackage, locate: Locate, cache: Cache, place: Path) -> None:
