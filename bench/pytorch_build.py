@@ -108,16 +108,15 @@ def build_folder(work: Path) -> Path:
     return build
 
 
-def in_build_folder(work: Path) -> dict[str, Any]:
+def in_build_folder(build: Path) -> dict[str, Any]:
     """The options of a command that needs the recipe's programs."""
-    build = build_folder(work)
     path = f"{build.parents[1] / 'build_env/bin'}:{os.environ['PATH']}"
     return {"cwd": build, "env": {**os.environ, "PATH": path, "MAX_JOBS": str(host.default_jobs())}}
 
 
 def plan_units(work: Path) -> Cost:
     command = [sys.executable, work / "recipe/plan_units.py", work / "recipe/unit-breaks.txt"]
-    return cost_of(command, **in_build_folder(work))
+    return cost_of(command, **in_build_folder(build_folder(work)))
 
 
 class Benchmark:

@@ -16,11 +16,11 @@ SAME = Target("functions of PyTorch that merging changes", 0)
 TARGETS = (SAME,)
 
 
-def generate_sources(work: Path) -> None:
-    options = in_build_folder(work)
-    text = (build_folder(work) / "build.ninja").read_text(encoding="utf-8")
+def generate_sources(build: Path) -> None:
+    text = (build / "build.ninja").read_text(encoding="utf-8")
     targets = re.findall(r"^build (cmake_object_order_depends_target_\w+):", text, re.MULTILINE)
-    subprocess.run(["ninja", "--quiet", *targets], check=True, stdout=subprocess.DEVNULL, **options)
+    command = ["ninja", "--quiet", *targets]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **in_build_folder(build))
 
 
 def run(scratch: Path, channel: Path) -> None:
@@ -29,10 +29,10 @@ def run(scratch: Path, channel: Path) -> None:
     work = max(
         kiln.request.cache_dir.glob("work/pytorch-x86_64-*-gcc13-cuda12.4-sm70-*"), key=os.path.getmtime
     )
-    generate_sources(work)
+    generate_sources(build := build_folder(work))
     plan_units(work)
-    jobs, options = str(host.default_jobs()), in_build_folder(work)
-    report = build_folder(work) / "compared.txt"
+    jobs, options = str(host.default_jobs()), in_build_folder(build)
+    report = build / "compared.txt"
     with report.open("w", encoding="utf-8") as stream:
         subprocess.run([sys.executable, HERE / "compare_units.py", "--jobs", jobs], stdout=stream, **options)
     totals = [line for line in report.read_text(encoding="utf-8").splitlines() if line[:1].isdigit()]

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from outcomes import with_status
+from outcomes import published, with_status
 
 from torchkiln.catalog import rules
 from torchkiln.model.request import Request
@@ -43,8 +43,8 @@ def test_an_arm_host_gets_a_compiler_that_runs_on_it(cache_dir, tmp_path, monkey
 @slow
 @pytest.mark.parametrize(("word", "adam"), [("deepspeed", ["sve"]), ("deepspeed=0.16.9", [])])
 def test_the_optimizers_are_right_at_each_level_and_train(kiln, word, adam):
-    package = kiln("build", word, *ARM)["packages"][-1]
-    assert (package["published"], package["status"]) == (True, "run under emulation")
+    package = published(kiln("build", word, *ARM), "deepspeed")
+    assert package["status"] == "run under emulation"
     assert "page-size" in with_status(package["audit"])
     assert "deepspeed.zero2_offload" in with_status(package["smoke"])
     assert levels(package, "cpu_adam") == ["default", "neon", *adam]
@@ -78,9 +78,9 @@ def test_a_venv_that_is_made_here_picks_the_level_of_each_node(kiln, store, tmp_
 
 @slow
 def test_the_cuda_ops_are_built_for_hopper(kiln):
-    *_, deepspeed, conv = kiln("build", "deepspeed", "causal-conv1d", *HOPPER)["packages"]
+    done = kiln("build", "deepspeed", "causal-conv1d", *HOPPER)
+    deepspeed, conv = published(done, "deepspeed"), published(done, "causal-conv1d")
     for package in (deepspeed, conv):
-        assert package["published"]
         assert "sm_90" in with_status(package["audit"])["gpu-code"]
     assert "fused_adam" in with_status(deepspeed["smoke"])["deepspeed.ops"]
     assert "causal-conv1d.modules" in with_status(conv["smoke"])

@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+from outcomes import published, with_status
 
 REQUEST = ("deepspeed", "--arch", "ppc64le", "--ops", "cpu_adam")
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -32,14 +34,13 @@ def test_deepspeed_for_ppc64le_builds_and_trains_without_a_network(kiln, offline
 
     first = offline("build", *REQUEST, "--offline")
     assert first.get("error") is None
-    deepspeed = first["packages"][-1]
-    assert (deepspeed["package"], deepspeed["published"]) == ("deepspeed", True)
+    deepspeed = published(first, "deepspeed")
     assert deepspeed["smoke_mode"] == "run under emulation"
-    statuses = {check["name"]: check["status"] for check in deepspeed["smoke"]}
-    for name in ("cpu_adam", "zero2_offload", "zero2_cpu"):
-        assert statuses[f"deepspeed.{name}"] == "passed"
-    assert "; vsx: AdamW" in next(row["detail"] for row in deepspeed["smoke"] if "cpu_adam" in row["name"])
-    log = max(kiln.cache.glob("logs/*-deepspeed-ppc64le*.log")).read_text()
+    passed = with_status(deepspeed["smoke"])
+    assert {"deepspeed.zero2_offload", "deepspeed.zero2_cpu"} <= passed.keys()
+    assert "; vsx: AdamW" in passed["deepspeed.cpu_adam"]
+    logs = map(Path.read_text, sorted(kiln.cache.glob("logs/*-deepspeed-ppc64le*.log"), reverse=True))
+    log = next(text for text in logs if Path(deepspeed["file"]).name in text)
     # The log has the command, which holds the same words after an "echo".
     assert log.count("needs all of the headers") == log.count("echo needs all of the headers") > 0
 

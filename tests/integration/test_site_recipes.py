@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from outcomes import with_status
+from outcomes import published, with_status
 
 SITE = Path(__file__).parents[1] / "site"
 PACKAGES = ("toy-op", "deepspeed", "--ops", "cpu_adam")
@@ -31,9 +31,9 @@ def run(installed, new_kiln, tmp_path):
 
 
 def require_published(done, site):
-    packages = {package["package"]: package for package in done["packages"]}
+    packages = {name: published(done, name) for name in ("toy-op", "deepspeed")}
     for name, check in [("toy-op", "toy-op.twice"), ("deepspeed", "deepspeed.site")]:
-        assert (packages[name]["published"], packages[name]["status"]) == (True, "run")
+        assert packages[name]["status"] == "run"
         assert check in with_status(packages[name]["smoke"])
         assert "modules" in with_status(packages[name]["audit"])
     assert "deepspeed.cpu_adam" in with_status(packages["deepspeed"]["smoke"])
