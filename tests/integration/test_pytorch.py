@@ -136,6 +136,16 @@ def test_our_own_pytorch_comes_before_a_ready_one_while_it_is_up_to_date(store, 
     assert (reused.origin, reused.build) == ("channel", own.build)
 
 
+@pytest.mark.parametrize("in_the_channel", [False, True])
+def test_a_pytorch_that_nobody_named_is_announced_if_it_will_be_built(
+    store, tmp_path, monkeypatch, in_the_channel
+):
+    monkeypatch.setattr(Shelf, "has", lambda *_: in_the_channel)
+    request = Request(packages=("deepspeed",), arch="ppc64le", glibc="2.17", channel_dir=tmp_path)
+    plan = CondaFormat(request, store).plan(choose(request, store))
+    assert any(note.endswith("2.6.0 is built from source.") for note in plan.notes) != in_the_channel
+
+
 @pytest.fixture(scope="module")
 def x86_stack(store, tmp_path_factory):
     """The jobs of the x86_64 cell with CUDA, by package. Nothing is built."""

@@ -63,7 +63,7 @@ class CondaFormat(ChannelFormat):
                 if item.name == TORCH:
                     steps[item.name] = Step(item.name, item.version, item.entry["build"], "reuse", origin)
             steps[job.package.name] = self.step(job)
-        notes = (*_notes(choice), *notes_on(choice, choice.versions))
+        notes = (*_notes(choice, steps), *notes_on(choice, choice.versions))
         notes += tuple(note for job in jobs for note in job.patching.notes)
         return Plan(choice, tuple(steps.values()), resolve_engine(self.store, choice.request.builder), notes)
 
@@ -155,7 +155,7 @@ class CondaFormat(ChannelFormat):
         return None
 
 
-def _notes(choice: Choice) -> tuple[str, ...]:
+def _notes(choice: Choice, steps: dict[str, Step]) -> tuple[str, ...]:
     cell = choice.cell
     if choice.prebuilt and choice.prebuilt.origin == "debian":
         return (
@@ -165,6 +165,7 @@ def _notes(choice: Choice) -> tuple[str, ...]:
             f"nox -s build-{cell.arch} -- {' '.join([TORCH, *choice.catalog.defaults])} "
             "--glibc 2.17 --cuda 12.4 --gpu-arch 7.0",
         )
-    if choice.builds_torch and not names_torch(choice.request, choice.catalog):
+    unasked = choice.builds_torch and not names_torch(choice.request, choice.catalog)
+    if unasked and steps[TORCH].action == "build":
         return (f"No prebuilt PyTorch fits this request, so PyTorch {cell.torch} is built from source.",)
     return ()
