@@ -134,8 +134,13 @@ class Benchmark:
         """What `shared` has beside ninja's steps runs on one core. Upstream plans no units."""
         graph, ours = Graph(build_folder(work), "install"), seconds_by_object(units)
         serial = shared - sum(seconds for step, seconds in graph.logged.items() if step not in ours)
+        planning = plan_units(work).seconds
+        if serial < planning:
+            # ninja logs wall time, which other work stretches, and `shared` is CPU time.
+            self.wait.skip("ninja's steps were timed on a busy machine; run it again on an idle one")
+            return
         own, other = graph.run(ours, CORES), graph.run(upstream, CORES)
-        waits = serial + own.seconds, serial - plan_units(work).seconds + other.seconds
+        waits = serial + own.seconds, serial - planning + other.seconds
         longest = {Path(step).name: seconds for step, seconds in own.chain if seconds >= 5}
         self.wait.report(
             waits[0] / waits[1],

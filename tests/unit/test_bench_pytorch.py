@@ -60,6 +60,21 @@ def test_a_simulated_build_waits_for_inputs_and_for_free_cores(monkeypatch, tmp_
     assert outcome.seconds == sum(cost for _, cost in outcome.chain) == seconds
 
 
+@pytest.mark.parametrize(("linking", "verdict"), [(10, "130 s against 210 s"), (90, "skipped")])
+def test_steps_that_took_longer_than_their_build_give_no_wait(
+    monkeypatch, tmp_path, capsys, linking, verdict
+):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    bench = importlib.import_module("pytorch_build")
+    monkeypatch.setattr(bench, "plan_units", lambda _: bench.Cost(20, 0))
+    (build := tmp_path / "out/bld/pytorch/work/build").mkdir(parents=True)
+    (build / "build.ninja").write_text(NINJA)
+    (build / ".ninja_log").write_text(f"# ninja log v7\n0\t{1000 * linking}\t0\tlib.so\thash")
+    units = [bench.Unit(False, "first.o", "first", 2, 30, 9)]
+    bench.WITH_CUDA.report_wait(tmp_path, units, {"first.o": 130}, shared=100)
+    assert verdict in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("values", "same"), [("", True), (" = {0, 1}", False)])
 def test_a_numbered_constant_of_a_kernel_stands_for_its_contents(monkeypatch, values, same):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
