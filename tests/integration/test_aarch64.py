@@ -21,7 +21,7 @@ HOPPER = (*ARM, "--torch-version", "2.11.0", "--cuda", "13.0")
 
 def levels(package, op):
     detail = with_status(package["smoke"])[f"deepspeed.{op}"]
-    return [part.partition(":")[0] for part in detail.split("; ")[:-1]]
+    return [part.partition(":")[0] for part in detail.split("; ") if " within " in part]
 
 
 @pytest.mark.parametrize(("cell", "cuda"), [(ARM, None), (HOPPER, "13.0")])
